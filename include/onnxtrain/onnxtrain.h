@@ -1,0 +1,7 @@
+#pragma once
+
+#include "onnxtrain/arrays.h"
+#include "onnxtrain/error.h"
+#include "onnxtrain/options.h"
+#include "onnxtrain/tensor.h"
+#include "onnxtrain/trainer.h"

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "onnxtrain/arrays.h"
+
+namespace onnxtrain {
+
+struct Loss {
+  /// "cross_entropy", "mse", "l1", "bce_with_logits", or the name of a scalar output of the model.
+  std::string name = "cross_entropy";
+
+  // For cross_entropy.
+  std::optional<int64_t> class_axis{};  ///< Needed only where the shapes do not tell.
+  std::vector<double> class_weights{};
+  int64_t ignore_index = -100;
+  double label_smoothing = 0;
+
+  // For bce_with_logits: one number, or one for each place along the last axis.
+  std::vector<double> pos_weight{};
+};
+
+/// As torch.optim.SGD.
+struct SGD {
+  double lr = 1e-3;
+  double momentum = 0;
+  double dampening = 0;
+  double weight_decay = 0;
+  bool nesterov = false;
+  bool maximize = false;
+};
+
+/// As torch.optim.AdamW.
+struct AdamW {
+  double lr = 1e-3;
+  std::array<double, 2> betas = {0.9, 0.999};
+  double eps = 1e-8;
+  double weight_decay = 1e-2;
+  bool amsgrad = false;
+  bool maximize = false;
+};
+
+using Optimizer = std::variant<AdamW, SGD>;
+
+struct TrainerOptions {
+  Loss loss{};
+  Optimizer optimizer{};
+  /// The output that the loss reads. Needed only if the model has several.
+  std::string output{};
+  /// Names or glob patterns. Without `trainable`, every parameter that is not frozen trains.
+  std::optional<std::vector<std::string>> trainable{};
+  std::vector<std::string> frozen{};
+  uint64_t seed = 0;
+  /// By default, as many as the process may use.
+  std::optional<int> threads{};
+};
+
+/// Where `fit` shows its progress.
+struct ONNXTRAIN_API Console {
+  static Console standard_error();
+
+  std::function<void(std::string_view)> write;  ///< Empty for silence.
+  bool is_terminal = false;                     ///< A terminal gets a bar, anything else plain lines.
+};
+
+struct FitOptions {
+  int64_t epochs = 1;
+  int64_t batch_size = 32;
+  bool shuffle = true;
+  /// Evaluated after each epoch.
+  std::optional<Arrays> validation{};
+  /// If set, a checkpoint is saved here after each epoch.
+  std::filesystem::path checkpoint{};
+  Console console = Console::standard_error();
+  /// Called after each step. An exception from it stops the run, and the next `fit` continues it.
+  std::function<void()> after_step{};
+};
+
+struct Metrics {
+  double loss = 0;
+  std::optional<double> accuracy{};  ///< For cross_entropy and bce_with_logits.
+};
+
+struct EpochRecord {
+  int64_t epoch = 0;  ///< Counts from one, over the trainer's whole life.
+  Metrics training{};
+  std::optional<Metrics> validation{};
+  double seconds = 0;
+};
+
+}  // namespace onnxtrain

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "onnxtrain/arrays.h"
+#include "onnxtrain/options.h"
+
+namespace onnxtrain {
+
+/// Trains an ONNX model. Calls from several threads take turns.
+class ONNXTRAIN_API Trainer {
+ public:
+  explicit Trainer(const std::filesystem::path& model, const TrainerOptions& options = {});
+  /// From the contents of a file.
+  static Trainer from_bytes(std::span<const std::byte> model, const TrainerOptions& options = {});
+  Trainer(Trainer&&) noexcept;
+  Trainer& operator=(Trainer&&) noexcept;
+  ~Trainer();
+
+  /// Updates the weights on one batch, and returns its loss before the update.
+  double train_step(const Arrays& batch);
+  /// The loss with Dropout off and BatchNormalization on its running statistics.
+  double eval_step(const Arrays& batch);
+  /// The gradients that the next `train_step` would use on this batch. Nothing changes.
+  NamedTensors gradients(const Arrays& batch);
+
+  /// Copies of the parameters, frozen ones too, in the file's names and layout.
+  NamedTensors parameters() const;
+  /// Copies of BatchNormalization's running statistics.
+  NamedTensors statistics() const;
+  /// The number of updates so far.
+  int64_t step() const;
+  /// What in the file or the options is likely to train worse than its author expects.
+  std::vector<std::string> warnings() const;
+
+  /// Trains for `options.epochs` passes over the data, whose rows lie along each array's first
+  /// axis. If the last `fit` did not finish, this one finishes it instead.
+  std::vector<EpochRecord> fit(const Arrays& data, const FitOptions& options = {});
+  Metrics evaluate(const Arrays& data, int64_t batch_size = 32);
+
+  /// Saves all that a run needs to continue, as one safetensors file.
+  void save(const std::filesystem::path& path) const;
+  void load(const std::filesystem::path& path);
+  /// Writes the model, in inference form, with the current weights.
+  void export_model(const std::filesystem::path& path) const;
+
+ private:
+  struct Impl;
+  explicit Trainer(std::unique_ptr<Impl> impl);
+
+  std::unique_ptr<Impl> impl_;
+};
+
+struct Inspection {
+  std::string report;
+  bool trainable = false;  ///< False if an op is not supported, or no parameter would train.
+};
+
+/// Describes a model's inputs and outputs, what would train and why, and its unsupported ops.
+ONNXTRAIN_API Inspection inspect(const std::filesystem::path& model, const TrainerOptions& options = {});
+
+/// Throws the error that writing to `path` would, so that a long run need not end in it.
+ONNXTRAIN_API void check_writable(const std::filesystem::path& path);
+
+ONNXTRAIN_API std::string_view version();
+
+}  // namespace onnxtrain

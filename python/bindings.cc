@@ -1,0 +1,198 @@
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include <chrono>
+
+#include "onnxtrain/onnxtrain.h"
+
+namespace nb = nanobind;
+using namespace onnxtrain;
+
+namespace {
+
+using Array = nb::ndarray<nb::ro, nb::device::cpu>;
+using Code = nb::dlpack::dtype_code;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+nb::dlpack::dtype dlpack_type(DType dtype) {
+  const Code code = dtype == DType::kBool       ? Code::Bool
+                    : dtype == DType::kBFloat16 ? Code::Bfloat
+                    : dtype >= DType::kUInt8    ? Code::UInt
+                    : dtype >= DType::kInt8     ? Code::Int
+                                                : Code::Float;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(size_of(dtype) * 8), 1};
+}
+
+std::optional<DType> dtype_of(const Array& array) {
+  for (int i = 0; i <= static_cast<int>(DType::kBool); ++i) {
+    if (dlpack_type(static_cast<DType>(i)) == array.dtype()) return static_cast<DType>(i);
+  }
+  return std::nullopt;
+}
+
+// The user's arrays, kept alive while the engine reads them in place.
+class Borrowed {
+ public:
+  // In a data set, a named array that is not numeric is an error only if it is needed.
+  Borrowed(const nb::tuple& ordered, const nb::dict& named) {
+    for (const nb::handle item : ordered) {
+      if (!arrays.ordered.emplace_back(borrow(item)).defined()) {
+        throw Error("array " + std::to_string(arrays.ordered.size()) + " is a " + nb::inst_name(item).c_str() +
+                    " that does not hold real numbers on the CPU. Pass a numeric NumPy array");
+      }
+    }
+    for (const auto [name, item] : named) arrays.named[nb::str(name).c_str()] = borrow(item);
+  }
+
+  Arrays arrays;
+
+ private:
+  Tensor borrow(nb::handle item) {
+    Array array;
+    if (!nb::try_cast(item, array, /*convert=*/false) &&
+        !nb::try_cast(nb::module_::import_("onnxtrain._arrays").attr("as_plain_array")(item), array, /*convert=*/false)) {
+      return {};
+    }
+    const std::optional<DType> dtype = array.is_valid() ? dtype_of(array) : std::nullopt;
+    if (!dtype) return {};
+    const size_t rank = array.ndim();
+    return Tensor::view(*dtype, Shape(array.shape_ptr(), array.shape_ptr() + rank), kept_.emplace_back(array).data(),
+                        Shape(array.stride_ptr(), array.stride_ptr() + rank));
+  }
+
+  std::vector<Array> kept_;
+};
+
+nb::dict to_numpy(const NamedTensors& tensors) {
+  nb::dict arrays;
+  for (const auto& [name, tensor] : tensors) {
+    const nb::capsule owner(new Tensor(tensor), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+    const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
+    arrays[name.c_str()] = nb::ndarray<nb::numpy>(tensor.data(), shape.size(), shape.data(), owner, nullptr, dlpack_type(tensor.dtype()));
+  }
+  return arrays;
+}
+
+template <class Function>
+auto without_gil(const Function& function) {
+  const nb::gil_scoped_release release;
+  return function();
+}
+
+template <auto kMethod>
+auto on_batch(Trainer& trainer, const nb::tuple& ordered, const nb::dict& named) {
+  const Borrowed batch(ordered, named);
+  return without_gil([&] { return (trainer.*kMethod)(batch.arrays); });
+}
+
+// A path, or a tuple of the ordered and the named arrays.
+Borrowed data_set(nb::handle data) {
+  if (nb::isinstance<nb::tuple>(data)) return {nb::cast<nb::tuple>(data[0]), nb::cast<nb::dict>(data[1])};
+  Borrowed file{nb::tuple(), nb::dict()};
+  const auto path = nb::cast<std::filesystem::path>(data);
+  file.arrays = without_gil([&] { return Arrays::load(path); });
+  return file;
+}
+
+// Lets Ctrl-C stop a run. Taking the GIL at every step would slow small models.
+std::function<void()> signal_poller() {
+  using Clock = std::chrono::steady_clock;
+  return [next = Clock::now()]() mutable {
+    if (Clock::now() < next) return;
+    next = Clock::now() + std::chrono::milliseconds(100);
+    const nb::gil_scoped_acquire acquire;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  };
+}
+
+std::vector<EpochRecord> fit(Trainer& trainer, nb::handle data, nb::handle validation, FitOptions options) {
+  const Borrowed training = data_set(data);
+  const std::optional<Borrowed> held_out = validation.is_none() ? std::nullopt : std::optional(data_set(validation));
+  if (held_out) options.validation = held_out->arrays;
+  options.after_step = signal_poller();
+  return without_gil([&] { return trainer.fit(training.arrays, options); });
+}
+
+// A message may quote a damaged file, and so need not be valid UTF-8.
+void translate_error(const std::exception_ptr& exception, void* error_type) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const Error& error) {
+    const nb::object message = nb::bytes(error.what()).attr("decode")("utf-8", "replace");
+    PyErr_SetObject(static_cast<PyObject*>(error_type), message.ptr());
+  }
+}
+
+void bind_options(nb::module_& module) {
+  nb::class_<SGD>(module, "SGD").def(nb::init<double, double, double, double, bool, bool>());
+  nb::class_<AdamW>(module, "AdamW").def(nb::init<double, std::array<double, 2>, double, double, bool, bool>());
+  nb::class_<Loss>(module, "Loss")
+      .def(nb::init<std::string, std::optional<int64_t>, std::vector<double>, int64_t, double, std::vector<double>>(),
+           nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
+  using Patterns = std::vector<std::string>;
+  nb::class_<TrainerOptions>(module, "TrainerOptions")
+      .def(nb::init<Loss, Optimizer, std::string, std::optional<Patterns>, Patterns, uint64_t, std::optional<int>>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none());
+  nb::class_<Console>(module, "Console").def(nb::init<std::function<void(std::string_view)>, bool>(), nb::arg().none(), nb::arg());
+  nb::class_<FitOptions>(module, "FitOptions")
+      .def(nb::init<>())
+      .def_rw("epochs", &FitOptions::epochs)
+      .def_rw("batch_size", &FitOptions::batch_size)
+      .def_rw("shuffle", &FitOptions::shuffle)
+      .def_rw("checkpoint", &FitOptions::checkpoint)
+      .def_rw("console", &FitOptions::console);
+}
+
+void bind_trainer(nb::module_& module) {
+  nb::class_<Metrics>(module, "Metrics").def_ro("loss", &Metrics::loss).def_ro("accuracy", &Metrics::accuracy);
+  nb::class_<EpochRecord>(module, "EpochRecord")
+      .def_ro("epoch", &EpochRecord::epoch)
+      .def_ro("training", &EpochRecord::training)
+      .def_ro("validation", &EpochRecord::validation)
+      .def_ro("seconds", &EpochRecord::seconds);
+  nb::class_<Trainer>(module, "Trainer")
+      .def_static("from_path", [](const std::filesystem::path& path, const TrainerOptions& options) { return Trainer(path, options); }, WithoutGil())
+      .def_static("from_bytes",
+                  [](const nb::bytes& model, const TrainerOptions& options) {
+                    const std::span bytes(static_cast<const std::byte*>(model.data()), model.size());
+                    return without_gil([&] { return Trainer::from_bytes(bytes, options); });
+                  })
+      .def("train_step", on_batch<&Trainer::train_step>)
+      .def("eval_step", on_batch<&Trainer::eval_step>)
+      .def("gradients", [](Trainer& trainer, const nb::tuple& ordered, const nb::dict& named) {
+        return to_numpy(on_batch<&Trainer::gradients>(trainer, ordered, named));
+      })
+      .def("parameters", [](const Trainer& trainer) { return to_numpy(without_gil([&] { return trainer.parameters(); })); })
+      .def("statistics", [](const Trainer& trainer) { return to_numpy(without_gil([&] { return trainer.statistics(); })); })
+      .def("step", &Trainer::step, WithoutGil())
+      .def("warnings", &Trainer::warnings)
+      .def("fit", fit, nb::arg(), nb::arg().none(), nb::arg())
+      .def("evaluate",
+           [](Trainer& trainer, nb::handle data, int64_t batch_size) {
+             const Borrowed borrowed = data_set(data);
+             return without_gil([&] { return trainer.evaluate(borrowed.arrays, batch_size); });
+           })
+      .def("save", &Trainer::save, WithoutGil())
+      .def("load", &Trainer::load, WithoutGil())
+      .def("export", &Trainer::export_model, WithoutGil());
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the macro declares the parameter.
+NB_MODULE(_core, module) {
+  PyObject* error_type = PyErr_NewException("onnxtrain.Error", PyExc_ValueError, nullptr);
+  module.attr("Error") = nb::handle(error_type);
+  nb::register_exception_translator(translate_error, error_type);
+  module.attr("__version__") = version();
+  bind_options(module);
+  bind_trainer(module);
+}

@@ -1,0 +1,221 @@
+"""The Python face of the C++ Trainer. It only converts arguments and results."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import astuple
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from onnxtrain import _core, optim
+from onnxtrain._core import Error
+
+
+class _ModelProto(Protocol):
+    def SerializeToString(self) -> bytes: ...  # noqa: N802
+
+
+FilePath: TypeAlias = str | os.PathLike[str]
+Patterns: TypeAlias = str | Iterable[str]
+Data: TypeAlias = FilePath | Sequence[Any] | Mapping[str, Any]
+
+
+class ExportWarning(UserWarning):
+    """The exporter removed something from the model that training would have used."""
+
+
+class Trainer:
+    """Trains an ONNX model.
+
+    Args:
+        model: A path, the bytes of a file, or an `onnx.ModelProto`.
+        loss: "cross_entropy", "mse", "l1", "bce_with_logits", or a scalar output's name.
+        optimizer: `optim.AdamW()` by default.
+        trainable: Names or glob patterns of what trains. By default, every parameter.
+        frozen: Names or glob patterns of what does not.
+        seed: For dropout and shuffling.
+        threads: By default, as many as the process may use.
+        output: The output that the loss reads, if the model has several.
+        class_axis: For cross_entropy, where the shapes do not tell.
+        class_weights: For cross_entropy: a weight for each class.
+        ignore_index: For cross_entropy: the label to leave out.
+        label_smoothing: For cross_entropy.
+        pos_weight: For bce_with_logits: the weight of positive targets.
+
+    A batch is the model's inputs in order and then the target, or the same by name, with the
+    target called `target`, `labels` or `y`. Bad input raises `Error` and changes nothing.
+    """
+
+    def __init__(
+        self,
+        model: FilePath | bytes | bytearray | memoryview | _ModelProto,
+        loss: str = "cross_entropy",
+        optimizer: optim.AdamW | optim.SGD | None = None,
+        trainable: Patterns | None = None,
+        frozen: Patterns | None = None,
+        seed: int = 0,
+        threads: int | None = None,
+        *,
+        output: str | None = None,
+        class_axis: int | None = None,
+        class_weights: ArrayLike | None = None,
+        ignore_index: int = -100,
+        label_smoothing: float = 0.0,
+        pos_weight: ArrayLike | None = None,
+    ) -> None:
+        if not isinstance(loss, str):
+            raise TypeError(f"loss must be a name such as 'cross_entropy', not {loss!r}")
+        options = _core.TrainerOptions(
+            _core.Loss(
+                loss,
+                class_axis,
+                _numbers(class_weights),
+                ignore_index,
+                label_smoothing,
+                _numbers(pos_weight),
+            ),
+            _native_optimizer(optim.AdamW() if optimizer is None else optimizer),
+            output or "",
+            None if trainable is None else _patterns(trainable),
+            _patterns(frozen or []),
+            int(seed) % 2**64,
+            threads,
+        )
+        self._native = _open(model, options)
+        for message in self._native.warnings():
+            warnings.warn(message, ExportWarning, stacklevel=2)
+
+    def train_step(self, /, *arrays: Any, **named: Any) -> float:
+        """Updates the weights on one batch, and returns its loss before the update."""
+        return self._native.train_step(arrays, named)
+
+    def eval_step(self, /, *arrays: Any, **named: Any) -> float:
+        """Returns the loss with dropout off and BatchNorm on its running statistics."""
+        return self._native.eval_step(arrays, named)
+
+    def gradients(self, /, *arrays: Any, **named: Any) -> dict[str, NDArray[Any]]:
+        """Returns the gradients that the next `train_step` would use. Nothing changes."""
+        return self._native.gradients(arrays, named)
+
+    def parameters(self) -> dict[str, NDArray[Any]]:
+        """Returns copies of the parameters, frozen ones too, in the file's names and layout."""
+        return self._native.parameters()
+
+    def statistics(self) -> dict[str, NDArray[Any]]:
+        """Returns copies of BatchNorm's running statistics."""
+        return self._native.statistics()
+
+    @property
+    def step(self) -> int:
+        """The number of updates so far."""
+        return self._native.step()
+
+    def fit(
+        self,
+        data: Data,
+        epochs: int = 1,
+        batch_size: int = 32,
+        validation: Data | None = None,
+        *,
+        shuffle: bool = True,
+        checkpoint: FilePath | None = None,
+        progress: bool = True,
+    ) -> list[dict[str, float]]:
+        """Trains for `epochs` passes over the data, or finishes a `fit` that was interrupted.
+
+        Args:
+            data: A tuple of arrays in order, a mapping of them by name, or a .npz file.
+            epochs: How many passes.
+            batch_size: The rows in each step.
+            validation: Data to evaluate after each epoch.
+            shuffle: Whether each epoch takes the rows in a new order.
+            checkpoint: Where to save a checkpoint after each epoch.
+            progress: Whether to show progress on standard error.
+
+        Returns:
+            For each epoch: `epoch`, `seconds`, `loss`, and where they apply `accuracy`,
+            `validation_loss` and `validation_accuracy`.
+        """
+        options = _core.FitOptions()
+        options.epochs = epochs
+        options.batch_size = batch_size
+        options.shuffle = shuffle
+        options.checkpoint = checkpoint or ""
+        shown = progress and sys.stderr is not None
+        options.console = _core.Console(_show if shown else None, shown and sys.stderr.isatty())
+        held_out = None if validation is None else _data_set(validation)
+        return [
+            {"epoch": record.epoch, "seconds": record.seconds}
+            | _as_dict(record.training)
+            | _as_dict(record.validation, "validation_")
+            for record in self._native.fit(_data_set(data), held_out, options)
+        ]
+
+    def evaluate(self, data: Data, batch_size: int = 32) -> dict[str, float]:
+        """Returns the `loss` over a data set, and its `accuracy` where that applies."""
+        return _as_dict(self._native.evaluate(_data_set(data), batch_size))
+
+    def save(self, path: FilePath) -> None:
+        """Saves all that the run needs to continue, as one safetensors file."""
+        self._native.save(path)
+
+    def load(self, path: FilePath) -> None:
+        """Restores a checkpoint of the same model, optimizer and trainable set."""
+        self._native.load(path)
+
+    def export(self, path: FilePath) -> None:
+        """Writes the model, in inference form, with the current weights."""
+        self._native.export(path)
+
+
+def _open(model: object, options: _core.TrainerOptions) -> _core.Trainer:
+    if isinstance(model, str | os.PathLike):
+        return _core.Trainer.from_path(model, options)
+    if isinstance(model, bytes | bytearray | memoryview):
+        return _core.Trainer.from_bytes(bytes(model), options)
+    if hasattr(model, "SerializeToString"):
+        return _core.Trainer.from_bytes(model.SerializeToString(), options)
+    raise TypeError(f"model must be a path, bytes or a ModelProto, not {type(model).__name__}")
+
+
+def _native_optimizer(optimizer: object) -> _core.AdamW | _core.SGD:
+    if isinstance(optimizer, optim.AdamW):
+        return _core.AdamW(*astuple(optimizer))
+    if isinstance(optimizer, optim.SGD):
+        return _core.SGD(*astuple(optimizer))
+    raise TypeError(f"optimizer must be onnxtrain.optim.AdamW() or SGD(), not {optimizer!r}")
+
+
+def _patterns(patterns: Patterns) -> list[str]:
+    return [patterns] if isinstance(patterns, str) else list(patterns)
+
+
+def _numbers(values: ArrayLike | None) -> list[float]:
+    return [] if values is None else [float(x) for x in np.ravel(values)]
+
+
+def _data_set(data: object) -> "_core.DataSet":
+    if isinstance(data, str | os.PathLike):
+        return data
+    if isinstance(data, Mapping):
+        return (), dict(data)
+    if isinstance(data, tuple | list):
+        return tuple(data), {}
+    raise Error(
+        f"the data is a {type(data).__name__}, but must be a tuple such as (inputs, target), "
+        "a mapping of arrays by name, or the path of a .npz file"
+    )
+
+
+def _as_dict(metrics: _core.Metrics | None, prefix: str = "") -> dict[str, float]:
+    if metrics is None:
+        return {}
+    values = {"loss": metrics.loss, "accuracy": metrics.accuracy}
+    return {prefix + name: value for name, value in values.items() if value is not None}
+
+
+def _show(text: str) -> None:
+    print(text, end="", file=sys.stderr, flush=True)

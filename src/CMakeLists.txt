@@ -1,0 +1,28 @@
+# The engine as objects, so that the tests reach what the shared library hides. Ops and kernels
+# add themselves to their tables, so a new file needs no mention here.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS
+  base/*.cc ir/*.cc ops/*.cc transform/*.cc runtime/*.cc cpu/*.cc onnx/*.cc compile/*.cc train/*.cc)
+add_library(onnxtrain_engine OBJECT ${sources})
+target_include_directories(onnxtrain_engine PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(onnxtrain_engine SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_link_libraries(onnxtrain_engine PUBLIC
+  ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf hwy::hwy fmt::fmt miniz::miniz
+  nlohmann_json::nlohmann_json Threads::Threads)
+# Integer tensors wrap around, as they do in NumPy.
+target_compile_options(onnxtrain_engine PRIVATE -fwrapv -fno-math-errno)
+# One target for each vector width. The kernels need vectors of a fixed size, which rules out SVE.
+target_compile_definitions(onnxtrain_engine PUBLIC
+  "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128))")
+set_source_files_properties(train/trainer.cc PROPERTIES
+  COMPILE_DEFINITIONS ONNXTRAIN_VERSION="${PROJECT_VERSION}")
+
+add_library(onnxtrain SHARED)
+add_library(onnxtrain::onnxtrain ALIAS onnxtrain)
+target_link_libraries(onnxtrain PRIVATE onnxtrain_engine)
+target_include_directories(onnxtrain PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_compile_features(onnxtrain PUBLIC cxx_std_20)
+
+add_executable(onnxtrain_command cli/main.cc)
+target_link_libraries(onnxtrain_command PRIVATE onnxtrain CLI11::CLI11)
+set_target_properties(onnxtrain_command PROPERTIES OUTPUT_NAME onnxtrain)

@@ -1,0 +1,248 @@
+#include "ops/conv.h"
+
+#include <numeric>
+
+#include "cpu/gemm.h"
+#include "cpu/kernels.h"
+#include "cpu/patches.h"
+
+// The three convolutions as matrix products, with one product in the batch for each group.
+namespace onnxtrain::cpu {
+namespace {
+
+using ops::WindowSizes;
+
+struct Conv {
+  WindowSizes window;
+  int64_t images;
+  int64_t inputs;   // Channels in each group.
+  int64_t outputs;  // Likewise.
+  Patches patches;  // Of x.
+
+  Conv(const Signature& signature, const Layout& x, const Layout& y)
+      : window(signature),
+        images(x.shape[0]),
+        inputs(x.shape.back() / window.groups),
+        outputs(y.shape.back() / window.groups),
+        patches{window.output,
+                window.kernel,
+                window.strides,
+                window.dilations,
+                {-window.padding[0], -window.padding[1], -window.padding[2]},
+                window.input,
+                inputs,
+                x.shape.back()} {}
+
+  int64_t all_outputs() const { return outputs * window.groups; }
+  int64_t output_pixels() const { return images * WindowSizes::volume(window.output); }
+};
+
+// Whether the patches are the image itself, as for a 1x1 kernel.
+bool is_pointwise(const Patches& patches) {
+  return patches.taps == Triple{1, 1, 1} && patches.strides == Triple{1, 1, 1} &&
+         patches.offsets == Triple{} && patches.grid == patches.image;
+}
+
+LeftAccess row_access(const Patches& patches) {
+  return is_pointwise(patches) ? LeftAccess::kInPlace : LeftAccess::kGatherRows;
+}
+
+LeftBlock patch_rows(const Patches& patches, const float* images, Range rows, Range depth, float* scratch) {
+  if (is_pointwise(patches)) {
+    const int64_t stride = patches.pixel_stride;
+    return {images + rows.begin * stride + depth.begin, stride, 1, stride * kTileRows};
+  }
+  const int64_t stride = padded_floats(depth.size());
+  Patches::Reader reader(patches, images, rows.begin, depth);
+  for (int64_t row = 0; row < rows.size(); ++row) reader.read_next(scratch + row * stride);
+  return {scratch, stride, 1, stride * kTileRows};
+}
+
+// In the forward pass and the weight gradient, B and C both have a column for each output channel.
+class ByOutputChannel : public Operands {
+ public:
+  ByOutputChannel(const Conv& conv, const MatrixLoops& loops, Buffers buffers)
+      : conv_(conv), loops_(loops), buffers_(buffers) {}
+
+  void pack_right(int64_t group, Range depth, Range columns, float* packed) const override {
+    const Matrix b{buffers_.in<float>(1) + group * conv_.outputs, conv_.all_outputs(), 1};
+    loops_.pack(b.from(depth.begin, columns.begin), depth.size(), columns.size(), packed,
+                depth.size() * loops_.tile_columns);
+  }
+
+  void locate(int64_t group, Range rows, float** addresses) const override {
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      *addresses++ = buffers_.out<float>() + row * conv_.all_outputs() + group * conv_.outputs;
+    }
+  }
+
+ protected:
+  ~ByOutputChannel() = default;
+
+  const float* x(int64_t group) const { return buffers_.in<float>(0) + group * conv_.inputs; }
+
+  const Conv& conv_;
+  const MatrixLoops& loops_;
+  Buffers buffers_;
+};
+
+// y = patches(x) weights
+class Forward final : public ByOutputChannel {
+ public:
+  Forward(const Conv& conv, const MatrixLoops& loops, Buffers buffers, bool biased)
+      : ByOutputChannel(conv, loops, buffers), biased_(biased) {}
+
+  LeftBlock left(int64_t group, Range rows, Range depth, float* scratch) const override {
+    return patch_rows(conv_.patches, x(group), rows, depth, scratch);
+  }
+
+  const float* bias(int64_t group) const override {
+    return biased_ ? buffers_.in<float>(2) + group * conv_.outputs : nullptr;
+  }
+
+ private:
+  bool biased_;
+};
+
+// weights = transpose(patches(x)) y
+class WeightGrad final : public ByOutputChannel {
+ public:
+  using ByOutputChannel::ByOutputChannel;
+
+  LeftBlock left(int64_t group, Range rows, Range depth, float* scratch) const override {
+    const LeftBlock block = column_block(scratch, depth.size());
+    if (depth.size() == 0) return block;
+    Patches::Reader reader(conv_.patches, x(group), depth.begin, rows);
+    std::array<float, kMostLeftRows> column;  // NOLINT(*-member-init): filled before each use.
+    for (int64_t k = 0; k < depth.size(); ++k) {
+      reader.read_next(column.data());
+      set_left_column(block, k, column.data(), rows.size());
+    }
+    return block;
+  }
+};
+
+// The pixels of x with one remainder modulo the strides. The same taps reach all of them, so their
+// gradient is a convolution of y with stride one, and no zeros are multiplied.
+struct StridePhase {
+  Triple first_pixel;
+  Triple last_tap{};  // The patches' taps run down from this tap of the kernel,
+  Triple tap_step{};  // by this much.
+  Patches patches{};  // Of y.
+
+  StridePhase(const Conv& conv, const Triple& remainder) : first_pixel(remainder) {
+    const WindowSizes& window = conv.window;
+    patches.image = window.output;
+    patches.channels = conv.outputs;
+    patches.pixel_stride = conv.all_outputs();
+    for (int axis = 0; axis < ops::kMostWindowAxes; ++axis) {
+      const int64_t stride = window.strides[axis];
+      const int64_t dilation = window.dilations[axis];
+      const int64_t shift = remainder[axis] + window.padding[axis];
+      int64_t tap = window.kernel[axis] - 1;
+      while (tap >= 0 && (shift - tap * dilation) % stride != 0) --tap;
+      last_tap[axis] = tap;
+      tap_step[axis] = stride / std::gcd(stride, dilation);
+      patches.grid[axis] = ceil_div(window.input[axis] - remainder[axis], stride);
+      patches.taps[axis] = tap < 0 ? 0 : tap / tap_step[axis] + 1;
+      patches.strides[axis] = 1;
+      patches.dilations[axis] = tap_step[axis] * dilation / stride;
+      patches.offsets[axis] = (shift - tap * dilation) / stride;
+    }
+  }
+
+  int64_t kernel_tap(int64_t patch_tap, const Triple& kernel) const {
+    const Triple place = WindowSizes::unravel(patch_tap, patches.taps);
+    int64_t tap = 0;
+    for (int axis = 0; axis < ops::kMostWindowAxes; ++axis) {
+      tap = tap * kernel[axis] + last_tap[axis] - place[axis] * tap_step[axis];
+    }
+    return tap;
+  }
+};
+
+// x = patches(y) transpose(weights), for one phase.
+class InputGrad final : public Operands {
+ public:
+  InputGrad(const Conv& conv, const StridePhase& phase, const MatrixLoops& loops, Buffers buffers)
+      : conv_(conv), phase_(phase), loops_(loops), buffers_(buffers) {}
+
+  LeftBlock left(int64_t group, Range rows, Range depth, float* scratch) const override {
+    return patch_rows(phase_.patches, buffers_.in<float>(0) + group * conv_.outputs, rows, depth, scratch);
+  }
+
+  void pack_right(int64_t group, Range depth, Range columns, float* packed) const override {
+    for (int64_t k = depth.begin; k < depth.end;) {
+      const int64_t channel = k % conv_.outputs;
+      const int64_t count = std::min(depth.end - k, conv_.outputs - channel);
+      const int64_t tap = phase_.kernel_tap(k / conv_.outputs, conv_.window.kernel);
+      const Matrix b{buffers_.in<float>(1) + group * conv_.outputs, 1, conv_.all_outputs()};
+      loops_.pack(b.from(channel, tap * conv_.inputs + columns.begin), count, columns.size(),
+                  packed + (k - depth.begin) * loops_.tile_columns, depth.size() * loops_.tile_columns);
+      k += count;
+    }
+  }
+
+  void locate(int64_t group, Range rows, float** addresses) const override {
+    const WindowSizes& window = conv_.window;
+    GridCursor cursor(phase_.patches.grid, rows.begin);
+    for (int64_t row = 0; row < rows.size(); ++row, cursor.advance()) {
+      int64_t pixel = cursor.image;
+      for (int axis = 0; axis < ops::kMostWindowAxes; ++axis) {
+        pixel = pixel * window.input[axis] + cursor.place[axis] * window.strides[axis] + phase_.first_pixel[axis];
+      }
+      addresses[row] = buffers_.out<float>() + (pixel * window.groups + group) * conv_.inputs;
+    }
+  }
+
+ private:
+  const Conv& conv_;
+  const StridePhase& phase_;
+  const MatrixLoops& loops_;
+  Buffers buffers_;
+};
+
+Kernel prepare_forward(const Signature& signature, ThreadPool& pool) {
+  const Conv conv(signature, signature.inputs[0], signature.outputs[0]);
+  const Gemm gemm({conv.window.groups, conv.output_pixels(), conv.outputs, conv.patches.columns()},
+                  row_access(conv.patches), pool);
+  const bool biased = signature.inputs.size() > 2;
+  return {[=](Buffers buffers, std::byte* scratch) { gemm.run(Forward(conv, gemm.loops(), buffers, biased), scratch); },
+          gemm.scratch_bytes()};
+}
+
+Kernel prepare_weight_grad(const Signature& signature, ThreadPool& pool) {
+  const Conv conv(signature, signature.inputs[0], signature.inputs[1]);
+  const Gemm gemm({conv.window.groups, conv.patches.columns(), conv.outputs, conv.output_pixels()},
+                  LeftAccess::kGatherColumns, pool);
+  return {[=](Buffers buffers, std::byte* scratch) { gemm.run(WeightGrad(conv, gemm.loops(), buffers), scratch); },
+          gemm.scratch_bytes()};
+}
+
+Kernel prepare_input_grad(const Signature& signature, ThreadPool& pool) {
+  const Conv conv(signature, signature.outputs[0], signature.inputs[0]);
+  Triple remainders{};
+  std::ranges::transform(conv.window.strides, conv.window.input, remainders.begin(), std::ranges::min);
+  std::vector<std::pair<StridePhase, Gemm>> phases;
+  int64_t scratch_bytes = 0;
+  for (int64_t i = 0; i < WindowSizes::volume(remainders); ++i) {
+    const StridePhase phase(conv, WindowSizes::unravel(i, remainders));
+    const int64_t pixels = conv.images * WindowSizes::volume(phase.patches.grid);
+    phases.emplace_back(phase, Gemm({conv.window.groups, pixels, conv.inputs, phase.patches.columns()},
+                                    row_access(phase.patches), pool));
+    scratch_bytes = std::max(scratch_bytes, phases.back().second.scratch_bytes());
+  }
+  return {[conv, phases = std::move(phases)](Buffers buffers, std::byte* scratch) {
+            for (const auto& [phase, gemm] : phases) gemm.run(InputGrad(conv, phase, gemm.loops(), buffers), scratch);
+          },
+          scratch_bytes};
+}
+
+const bool kAdded = add_kernels({
+    {ONNXTRAIN_FOR_OP(kConv), prepare_forward},
+    {ONNXTRAIN_FOR_OP(kConvInputGrad), prepare_input_grad},
+    {ONNXTRAIN_FOR_OP(kConvWeightGrad), prepare_weight_grad},
+});
+
+}  // namespace
+}  // namespace onnxtrain::cpu

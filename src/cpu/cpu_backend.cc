@@ -1,0 +1,68 @@
+#include "cpu/cpu_backend.h"
+
+#include <cstring>
+#include <unordered_map>
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "cpu/kernels.h"
+
+namespace onnxtrain::cpu {
+namespace {
+
+std::vector<KernelRule>& all_rules() {
+  static std::vector<KernelRule> rules;
+  return rules;
+}
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(int threads) : pool_(threads) {
+    for (const KernelRule& rule : all_rules()) rules_[&rule.op()] = &rule;
+  }
+
+  bool has_kernel(const Node& node) const override { return rule_for(node) != nullptr; }
+
+  bool reads_strided(const Node& node, int input) const override {
+    const KernelRule* rule = rule_for(node);
+    return rule != nullptr && input < rule->strided_inputs;
+  }
+
+  bool may_overwrite(const Node& node, int output, int input) const override {
+    const KernelRule* rule = rule_for(node);
+    return rule != nullptr && rule->may_overwrite != nullptr && rule->may_overwrite(node, output, input);
+  }
+
+  Kernel prepare(const Signature& signature) override {
+    if (const KernelRule* rule = rule_for(*signature.node)) return rule->prepare(signature, pool_);
+    const Op& op = *signature.node->op;
+    if (op.evaluate == nullptr) fail("internal error: {} reached the CPU with no kernel", op.name);
+    return {[signature, evaluate = op.evaluate](Buffers buffers, std::byte*) { evaluate(signature, buffers); }};
+  }
+
+  std::shared_ptr<std::byte> allocate(int64_t bytes) override { return onnxtrain::allocate(bytes); }
+
+  void copy(const void* from, void* to, int64_t bytes) override { std::memcpy(to, from, bytes); }
+
+ private:
+  const KernelRule* rule_for(const Node& node) const {
+    const auto found = rules_.find(node.op);
+    if (found == rules_.end()) return nullptr;
+    const KernelRule* rule = found->second;
+    return rule->any_dtype || node.inputs[0].dtype() == DType::kFloat32 ? rule : nullptr;
+  }
+
+  ThreadPool pool_;
+  std::unordered_map<const Op*, const KernelRule*> rules_;
+};
+
+}  // namespace
+
+bool add_kernels(std::initializer_list<KernelRule> rules) {
+  all_rules().insert(all_rules().end(), rules);
+  return true;
+}
+
+std::unique_ptr<Backend> make_backend(int threads) { return std::make_unique<CpuBackend>(threads); }
+
+}  // namespace onnxtrain::cpu

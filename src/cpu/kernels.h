@@ -1,0 +1,25 @@
+#pragma once
+
+#include "base/thread_pool.h"
+#include "runtime/backend.h"
+
+namespace onnxtrain::cpu {
+
+// A tuned kernel. Where there is none, a primitive runs its plain loop and a composite is decomposed.
+struct KernelRule {
+  const Op& (*op)();
+  Kernel (*prepare)(const Signature& signature, ThreadPool& pool);
+  // Whether it serves every element type. Otherwise its first input must be float32.
+  bool any_dtype = false;
+  // How many leading inputs may have any strides.
+  int strided_inputs = 0;
+  bool (*may_overwrite)(const Node& node, int output, int input) = nullptr;
+};
+
+// Adds rules to the back end's table. Call it to initialise a constant at namespace scope.
+bool add_kernels(std::initializer_list<KernelRule> rules);
+
+// For `KernelRule::op`. Ops in other files may not exist yet when a rule is added.
+#define ONNXTRAIN_FOR_OP(name) []() -> const Op& { return ops::name; }
+
+}  // namespace onnxtrain::cpu

@@ -1,0 +1,97 @@
+#include "ops/matmul.h"
+
+#include "cpu/gemm.h"
+#include "cpu/kernels.h"
+
+namespace onnxtrain::cpu {
+namespace {
+
+struct MatMulLayout {
+  Gemm::Sizes sizes{};
+  Matrix a{}, b{};  // Strides only.
+  StridedWalk a_batches, b_batches;
+  LeftAccess access = LeftAccess::kInPlace;
+
+  explicit MatMulLayout(const Signature& signature) {
+    const Layout& left = signature.inputs[0];
+    const Layout& right = signature.inputs[1];
+    const Shape batch(left.shape.begin(), left.shape.end() - 2);
+    sizes = {element_count(batch), left.shape.end()[-2], right.shape.back(), left.shape.back()};
+    a = {nullptr, left.strides.end()[-2], left.strides.back()};
+    b = {nullptr, right.strides.end()[-2], right.strides.back()};
+    const Shape none(batch.size(), 0);
+    a_batches = StridedWalk(batch, left.strides, none);
+    b_batches = StridedWalk(batch, right.rank() == 2 ? none : right.strides, none);
+    merge_batch_into_rows();
+    // A transposed A takes a cache line for each step of the depth, unless its columns are short.
+    constexpr int64_t kShort = 32;
+    if (a.row_stride == 1 && a.column_stride > kShort && sizes.depth > kShort) {
+      access = LeftAccess::kGatherColumns;
+    }
+  }
+
+  // Matrices that share B, and whose rows follow on evenly, are one tall matrix.
+  void merge_batch_into_rows() {
+    const bool shared_b = b_batches.axes().size() == 1 && b_batches.inner().from_stride == 0;
+    if (!shared_b || a_batches.axes().size() != 1) return;
+    if (sizes.rows == 1) a.row_stride = a_batches.inner().from_stride;
+    if (a_batches.inner().from_stride == a.row_stride * sizes.rows) {
+      sizes.rows *= std::exchange(sizes.batch, 1);
+    }
+  }
+};
+
+class MatMulOperands final : public Operands {
+ public:
+  MatMulOperands(const MatMulLayout& layout, const MatrixLoops& loops, Buffers buffers, bool biased)
+      : layout_(layout), loops_(loops), buffers_(buffers), biased_(biased) {}
+
+  LeftBlock left(int64_t batch, Range rows, Range depth, float* scratch) const override {
+    const Matrix a = matrix(0, layout_.a, layout_.a_batches, batch).from(rows.begin, depth.begin);
+    if (layout_.access == LeftAccess::kInPlace) {
+      return {a.data, a.row_stride, a.column_stride, a.row_stride * kTileRows};
+    }
+    const LeftBlock block = column_block(scratch, depth.size());
+    for (int64_t k = 0; k < depth.size(); ++k) set_left_column(block, k, a.from(0, k).data, rows.size());
+    return block;
+  }
+
+  void pack_right(int64_t batch, Range depth, Range columns, float* packed) const override {
+    loops_.pack(matrix(1, layout_.b, layout_.b_batches, batch).from(depth.begin, columns.begin),
+                depth.size(), columns.size(), packed, depth.size() * loops_.tile_columns);
+  }
+
+  void locate(int64_t batch, Range rows, float** addresses) const override {
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      *addresses++ = buffers_.out<float>() + (batch * layout_.sizes.rows + row) * layout_.sizes.columns;
+    }
+  }
+
+  const float* bias(int64_t /*batch*/) const override { return biased_ ? buffers_.in<float>(2) : nullptr; }
+
+ private:
+  Matrix matrix(int input, Matrix strides, const StridedWalk& batches, int64_t batch) const {
+    strides.data = buffers_.in<float>(input) + (batch == 0 ? 0 : batches.from_offset(batch));
+    return strides;
+  }
+
+  const MatMulLayout& layout_;
+  const MatrixLoops& loops_;
+  Buffers buffers_;
+  bool biased_;
+};
+
+Kernel prepare(const Signature& signature, ThreadPool& pool) {
+  MatMulLayout layout(signature);
+  const Gemm gemm(layout.sizes, layout.access, pool);
+  const bool biased = signature.inputs.size() > 2;
+  return {[layout = std::move(layout), gemm, biased](Buffers buffers, std::byte* scratch) {
+            gemm.run(MatMulOperands(layout, gemm.loops(), buffers, biased), scratch);
+          },
+          gemm.scratch_bytes()};
+}
+
+const bool kAdded = add_kernels({{ONNXTRAIN_FOR_OP(kMatMul), prepare, false, 2}});
+
+}  // namespace
+}  // namespace onnxtrain::cpu

@@ -1,0 +1,163 @@
+#include <cmath>
+
+#include "base/random.h"
+#include "cpu/simd/simd.h"
+#include "ops/elementwise.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/element.cc"
+#include <hwy/foreach_target.h>  // Includes this file again for each instruction set.
+
+#include <hwy/contrib/math/math-inl.h>
+
+#include "cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace onnxtrain::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr hn::Rebind<uint8_t, Floats> kBytes;
+
+// For the few arguments where a vector approximation does not hold.
+HWY_NOINLINE Vector lane_by_lane(float (*function)(float, float), Vector a, Vector b) {
+  HWY_ALIGN float first[kLanes];
+  HWY_ALIGN float second[kLanes];
+  hn::Store(a, kFloats, first);
+  hn::Store(b, kFloats, second);
+  for (int64_t i = 0; i < kLanes; ++i) first[i] = function(first[i], second[i]);
+  return hn::Load(kFloats, first);
+}
+
+float plain_sine(float a, float /*unused*/) { return std::sin(a); }
+float plain_cosine(float a, float /*unused*/) { return std::cos(a); }
+float plain_power(float a, float b) { return std::pow(a, b); }
+
+HWY_INLINE bool all_small_angles(Vector a) { return hn::AllTrue(kFloats, hn::Abs(a) < splat(3e4)); }
+
+// The formulas' vocabulary on vectors.
+// NOLINTBEGIN(readability-identifier-naming)
+HWY_INLINE Vector K(double number) { return splat(number); }
+HWY_INLINE Vector Select(Mask condition, Vector a, Vector b) { return hn::IfThenElse(condition, a, b); }
+HWY_INLINE Mask Either(Mask a, Mask b) { return hn::Or(a, b); }
+HWY_INLINE Mask IsNotANumber(Vector a) { return hn::IsNaN(a); }
+HWY_INLINE Vector Negate(Vector a) { return hn::Neg(a); }
+HWY_INLINE Vector Magnitude(Vector a) { return hn::Abs(a); }
+HWY_INLINE Vector Divide(Vector a, Vector b) { return a / b; }
+HWY_INLINE Vector RoundDown(Vector a) { return hn::Floor(a); }
+HWY_INLINE Vector RoundToEven(Vector a) { return hn::Round(a); }
+HWY_INLINE Vector SquareRoot(Vector a) { return hn::Sqrt(a); }
+HWY_INLINE Vector Exponential(Vector a) { return exponential(a); }
+HWY_INLINE Vector ErrorFunction(Vector a) { return error_function(a); }
+
+HWY_INLINE Vector Logarithm(Vector a) {
+  const Vector edge = Select(a == K(0), K(-kInfinity), Select(a < K(0), hn::NaN(kFloats), a));
+  return Select(hn::And(a > K(0), a < K(kInfinity)), hn::Log(kFloats, a), edge);
+}
+
+// log(u) * a / (u - 1) undoes the rounding of u = 1 + a.
+HWY_INLINE Vector LogarithmOfOnePlus(Vector a) {
+  const Vector u = a + K(1);
+  return Select(Either(u == K(1), u == K(kInfinity)), a, Logarithm(u) * (a / (u - K(1))));
+}
+
+HWY_INLINE Vector HyperbolicTangent(Vector a) {
+  const Vector square = a * a;
+  const Vector series = a * polynomial(square, 62.0 / 2835, -17.0 / 315, 2.0 / 15, -1.0 / 3, 1);
+  const Vector decay = exponential(hn::Abs(a) * K(-2));
+  return Select(square < K(0.1), series, hn::CopySign((K(1) - decay) / (K(1) + decay), a));
+}
+
+HWY_INLINE Vector Sine(Vector a) {
+  return all_small_angles(a) ? hn::Sin(kFloats, a) : lane_by_lane(plain_sine, a, a);
+}
+
+HWY_INLINE Vector Cosine(Vector a) {
+  return all_small_angles(a) ? hn::Cos(kFloats, a) : lane_by_lane(plain_cosine, a, a);
+}
+
+HWY_INLINE Vector Power(Vector a, Vector b) { return lane_by_lane(plain_power, a, b); }
+// NOLINTEND(readability-identifier-naming)
+
+template <class Lanes>
+HWY_INLINE void store(Lanes lanes, Vector values, void* output) {
+  lanes.store(values, static_cast<float*>(output));
+}
+
+template <class Lanes>
+HWY_INLINE void store(Lanes lanes, Mask truths, void* output) {
+  const auto ones = hn::IfThenElseZero(hn::RebindMask(kInts, truths), hn::Set(kInts, 1));
+  lanes.store(hn::DemoteTo(kBytes, ones), kBytes, static_cast<uint8_t*>(output));
+}
+
+template <class Lanes>
+HWY_INLINE Mask load_truths(Lanes lanes, const void* input) {
+  const auto bytes = lanes.load(kBytes, static_cast<const uint8_t*>(input));
+  return hn::RebindMask(kFloats, hn::PromoteTo(kInts, bytes) > hn::Zero(kInts));
+}
+
+#define ELEMENT_OP(Name, name, arity, kind, domain, formula, ...)              \
+  void name##_loop(const void* const* inputs, void* output, int64_t count) {   \
+    const auto* first = static_cast<const float*>(inputs[0]);                  \
+    const auto* last = static_cast<const float*>(inputs[(arity) - 1]);         \
+    for_each_vector(count, [=](auto lanes) HWY_ATTR {                          \
+      const Vector a = lanes.load(first);                                      \
+      [[maybe_unused]] const Vector b = lanes.load(last);                      \
+      store(lanes, formula, output);                                           \
+    });                                                                        \
+  }
+#include "ops/element_ops.inc"
+#undef ELEMENT_OP
+
+void where_loop(const void* const* inputs, void* output, int64_t count) {
+  const void* condition = inputs[0];
+  const auto* a = static_cast<const float*>(inputs[1]);
+  const auto* b = static_cast<const float*>(inputs[2]);
+  for_each_vector(count, [=](auto lanes) HWY_ATTR {
+    store(lanes, Select(load_truths(lanes, condition), lanes.load(a), lanes.load(b)), output);
+  });
+}
+
+void float_from_bool(const void* const* inputs, void* output, int64_t count) {
+  const void* truths = inputs[0];
+  for_each_vector(count, [=](auto lanes) HWY_ATTR {
+    store(lanes, hn::IfThenElseZero(load_truths(lanes, truths), K(1)), output);
+  });
+}
+
+ElementLoop find(const Op& op) {
+#define ELEMENT_OP(Name, name, ...) \
+  if (&op == &ops::k##Name) return name##_loop;
+#include "ops/element_ops.inc"
+#undef ELEMENT_OP
+  return &op == &ops::kWhere ? where_loop : nullptr;
+}
+
+HWY_INLINE auto word(uint64_t number) {
+  return hn::Set(hn::RebindToUnsigned<Floats>(), static_cast<uint32_t>(number));
+}
+
+void uniform(uint64_t key, int64_t first, int64_t step, float* out, int64_t count) {
+  const auto offsets = hn::Iota(hn::RebindToUnsigned<Floats>(), 0) * word(step);
+  for_each_vector(count, [=](auto lanes) HWY_ATTR {
+    ONNXTRAIN_RANDOM_BITS(bits, offsets + word(first + lanes.at * step), key, word);
+    lanes.store(hn::ConvertTo(kFloats, hn::BitCast(kInts, bits)) * K(kRandomBitsToUnit), out);
+  });
+}
+
+const ElementLoops* element_table() {
+  static constexpr ElementLoops kLoops{find, float_from_bool, uniform};
+  return &kLoops;
+}
+
+}  // namespace
+}  // namespace onnxtrain::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace onnxtrain::cpu {
+
+HWY_EXPORT(element_table);
+const ElementLoops& element_loops() { return *HWY_DYNAMIC_DISPATCH(element_table)(); }
+
+}  // namespace onnxtrain::cpu
+#endif

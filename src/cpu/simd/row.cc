@@ -1,0 +1,153 @@
+#include <cmath>
+
+#include "cpu/simd/simd.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/row.cc"
+#include <hwy/foreach_target.h>  // Includes this file again for each instruction set.
+
+#include "cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace onnxtrain::cpu::HWY_NAMESPACE {
+namespace {
+
+// The sum of term(lanes) over a row. Four accumulators hide the latency of addition.
+template <class Term>
+HWY_INLINE float sum_of(int64_t width, const Term& term) {
+  Vector totals[4] = {splat(0), splat(0), splat(0), splat(0)};
+  int64_t at = 0;
+  for (; at + 4 * kLanes <= width; at += 4 * kLanes) {
+    _Pragma("GCC unroll 4") for (int i = 0; i < 4; ++i) {
+      totals[i] += term(Lanes<true>{at + i * kLanes, kLanes});
+    }
+  }
+  for (; at + kLanes <= width; at += kLanes) totals[0] += term(Lanes<true>{at, kLanes});
+  if (const Lanes<false> rest{at, width - at}; at < width) totals[1] += rest.padded(term(rest), 0);
+  return hn::ReduceSum(kFloats, (totals[0] + totals[1]) + (totals[2] + totals[3]));
+}
+
+// The greatest of kSign * x, times kSign.
+template <int kSign>
+float extreme(const float* x, int64_t width) {
+  Vector top = splat(-kInfinity);
+  Mask any_nan = hn::MaskFalse(kFloats);
+  for_each_vector(width, [&](auto lanes) HWY_ATTR {
+    const Vector values = lanes.load(x);
+    any_nan = hn::Or(any_nan, hn::IsNaN(values));
+    top = hn::Max(top, lanes.padded(kSign > 0 ? values : hn::Neg(values), -kInfinity));
+  });
+  return hn::AllFalse(kFloats, any_nan) ? kSign * hn::ReduceMax(kFloats, top) : NAN;
+}
+
+float greatest(const float* x, int64_t width) { return extreme<1>(x, width); }
+
+float sum(const float* x, int64_t width) {
+  return sum_of(width, [=](auto lanes) HWY_ATTR { return lanes.load(x); });
+}
+
+float sum_of_squares(const float* x, int64_t width) {
+  return sum_of(width, [=](auto lanes) HWY_ATTR { return lanes.load(x) * lanes.load(x); });
+}
+
+void softmax(const float* x, float* y, int64_t width, bool zero_if_masked) {
+  const float top = greatest(x, width);
+  const bool masked = zero_if_masked && top == -kInfinity;
+  const Vector shift = splat(masked ? 0 : top);
+  const float total = sum_of(width, [=](auto lanes) HWY_ATTR {
+    const Vector power = exponential(lanes.load(x) - shift);
+    lanes.store(power, y);
+    return power;
+  });
+  const Vector scale = splat(masked ? 1 : 1 / total);
+  for_each_vector(width, [=](auto lanes) HWY_ATTR { lanes.store(lanes.load(y) * scale, y); });
+}
+
+void softmax_grad(const float* y, const float* g, float* dx, int64_t width) {
+  const Vector dot = splat(sum_of(width, [=](auto lanes) HWY_ATTR { return lanes.load(y) * lanes.load(g); }));
+  for_each_vector(width, [=](auto lanes) HWY_ATTR { lanes.store(lanes.load(y) * (lanes.load(g) - dot), dx); });
+}
+
+void log_softmax(const float* x, float* y, int64_t width) {
+  const Vector top = splat(greatest(x, width));
+  const Vector log_total = splat(std::log(
+      sum_of(width, [=](auto lanes) HWY_ATTR { return exponential(lanes.load(x) - top); })));
+  for_each_vector(width, [=](auto lanes) HWY_ATTR { lanes.store(lanes.load(x) - top - log_total, y); });
+}
+
+void layer_norm(NormRow row, const float* bias, float epsilon, float* y, float* mean,
+                float* inverse_deviation) {
+  const auto width = static_cast<float>(row.width);
+  *mean = sum(row.x, row.width) / width;
+  const Vector center = splat(*mean);
+  const float squares = sum_of(row.width, [=](auto lanes) HWY_ATTR {
+    const Vector centered = lanes.load(row.x) - center;
+    return centered * centered;
+  });
+  *inverse_deviation = 1 / std::sqrt(squares / width + epsilon);
+  const Vector gain = splat(*inverse_deviation);
+  for_each_vector(row.width, [=](auto lanes) HWY_ATTR {
+    const Vector normalized = (lanes.load(row.x) - center) * gain;
+    lanes.store(hn::MulAdd(normalized, lanes.load(row.scale), lanes.load(bias)), y);
+  });
+}
+
+void layer_norm_grad(NormRow row, const float* g, float mean, float inverse_deviation, float* dx,
+                     float* dscale, float* dbias) {
+  const Vector center = splat(mean);
+  const Vector gain = splat(inverse_deviation);
+  Vector total = splat(0);
+  Vector along_output = splat(0);
+  // Lanes past the end load a zero gradient, and so add nothing.
+  for_each_vector(row.width, [&](auto lanes) HWY_ATTR {
+    const Vector gradient = lanes.load(g);
+    const Vector scale = lanes.load(row.scale);
+    const Vector product = gradient * ((lanes.load(row.x) - center) * gain);
+    total = hn::MulAdd(gradient, scale, total);
+    along_output = hn::MulAdd(product, scale, along_output);
+    lanes.store(lanes.load(dscale) + product, dscale);
+    lanes.store(lanes.load(dbias) + gradient, dbias);
+  });
+  const auto width = static_cast<float>(row.width);
+  const Vector offset = splat(hn::ReduceSum(kFloats, total) / width);
+  const Vector slope = splat(hn::ReduceSum(kFloats, along_output) / width * inverse_deviation);
+  for_each_vector(row.width, [=](auto lanes) HWY_ATTR {
+    const Vector scaled = hn::MulSub(lanes.load(g), lanes.load(row.scale), offset);
+    lanes.store(hn::NegMulAdd(lanes.load(row.x) - center, slope, scaled) * gain, dx);
+  });
+}
+
+void max_of_pixels(const float* image, const int32_t* pixels, int64_t count, int64_t channels,
+                   float* y, int32_t* winners) {
+  for_each_vector(channels, [=](auto lanes) HWY_ATTR {
+    Vector top = splat(-kInfinity);
+    auto winner = hn::Zero(kInts);
+    for (int64_t i = 0; i < count; ++i) {
+      const Vector x = lanes.load(image + pixels[i] * channels);
+      const Mask wins = hn::Or(x > top, hn::IsNaN(x));
+      top = hn::IfThenElse(wins, x, top);
+      winner = hn::IfThenElse(hn::RebindMask(kInts, wins), hn::Set(kInts, pixels[i]), winner);
+    }
+    lanes.store(top, y);
+    lanes.store(winner, kInts, winners);
+  });
+}
+
+const RowLoops* row_table() {
+  static constexpr RowLoops kLoops{sum,         sum_of_squares, greatest, extreme<-1>, softmax,         softmax_grad,
+                                   log_softmax, layer_norm,     layer_norm_grad, max_of_pixels};
+  return &kLoops;
+}
+
+}  // namespace
+}  // namespace onnxtrain::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace onnxtrain::cpu {
+
+HWY_EXPORT(row_table);
+const RowLoops& row_loops() { return *HWY_DYNAMIC_DISPATCH(row_table)(); }
+
+}  // namespace onnxtrain::cpu
+#endif

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "ir/op.h"
+
+// The innermost float32 loops. Each table is compiled once for each instruction set, and the
+// best one that the processor can run is chosen when a kernel is prepared. Everything above
+// these loops is ordinary C++.
+namespace onnxtrain::cpu {
+
+// Six rows leave a register for each vector of B and one to broadcast A: 6x2 accumulators with
+// 16 registers, and 6x4 with 32.
+constexpr int kTileRows = 6;
+
+// C = A B, or C += A B, for up to kTileRows rows.
+struct TileRow {
+  const float* a;
+  int64_t a_row_stride;
+  int64_t a_depth_stride;
+  const float* b;  // Packed: [columns / tile_columns][depth][tile_columns]
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+  std::array<float*, kTileRows> c;
+  const float* bias;  // Added to each row, or null.
+  bool accumulate;
+};
+
+struct Matrix {
+  const float* data;
+  int64_t row_stride;
+  int64_t column_stride;
+
+  Matrix from(int64_t row, int64_t column) const {
+    return {data + row * row_stride + column * column_stride, row_stride, column_stride};
+  }
+};
+
+struct MatrixLoops {
+  int64_t tile_columns;
+  void (*multiply)(const TileRow& tiles);
+  // Packs B into panels of `tile_columns`, `panel_stride` apart. The last is padded with zeros.
+  void (*pack)(Matrix b, int64_t depth, int64_t columns, float* packed, int64_t panel_stride);
+  // to[j][i] = from[i][j]
+  void (*transpose)(const float* from, int64_t from_stride, float* to, int64_t to_stride,
+                    int64_t rows, int64_t columns);
+};
+
+struct ElementLoops {
+  // The vector loop for an element-wise op on float32, or null.
+  ElementLoop (*find)(const Op& op);
+  ElementLoop float_from_bool;
+  // uniform_at for positions first, first + step, ...
+  void (*uniform)(uint64_t key, int64_t first, int64_t step, float* out, int64_t count);
+};
+
+struct NormRow {
+  const float* x;
+  const float* scale;
+  int64_t width;
+};
+
+struct RowLoops {
+  float (*sum)(const float* x, int64_t width);
+  float (*sum_of_squares)(const float* x, int64_t width);
+  // Both give NaN if the row holds one.
+  float (*greatest)(const float* x, int64_t width);
+  float (*least)(const float* x, int64_t width);
+  void (*softmax)(const float* x, float* y, int64_t width, bool zero_if_masked);
+  void (*softmax_grad)(const float* y, const float* g, float* dx, int64_t width);
+  void (*log_softmax)(const float* x, float* y, int64_t width);
+  void (*layer_norm)(NormRow row, const float* bias, float epsilon, float* y, float* mean,
+                     float* inverse_deviation);
+  // Adds to `dscale` and `dbias`.
+  void (*layer_norm_grad)(NormRow row, const float* g, float mean, float inverse_deviation,
+                          float* dx, float* dscale, float* dbias);
+  // For each channel, the greatest among `count` pixels of an image, and which pixel that is.
+  void (*max_of_pixels)(const float* image, const int32_t* pixels, int64_t count, int64_t channels,
+                        float* y, int32_t* winners);
+};
+
+const MatrixLoops& matrix_loops();
+const ElementLoops& element_loops();
+const RowLoops& row_loops();
+
+}  // namespace onnxtrain::cpu

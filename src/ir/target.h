@@ -1,0 +1,22 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace onnxtrain {
+
+// What the passes and the planner need to know about a back end.
+class Target {
+ public:
+  virtual ~Target() = default;
+
+  // Whether a composite runs as it is. Otherwise it is decomposed.
+  virtual bool has_kernel(const Node& node) const = 0;
+
+  // Whether the node's kernel can read this input through any strides. Otherwise it gets a copy.
+  virtual bool reads_strided(const Node& node, int input) const = 0;
+
+  // Whether an output may take the place of a dense input of the same size that nothing else needs.
+  virtual bool may_overwrite(const Node& node, int output, int input) const = 0;
+};
+
+}  // namespace onnxtrain

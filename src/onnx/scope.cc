@@ -1,0 +1,182 @@
+#include "onnx/scope.h"
+
+#include <onnx/defs/schema.h>
+
+#include "base/error.h"
+#include "base/random.h"
+#include "ir/constants.h"
+#include "onnx/tensors.h"
+#include "onnx/walk.h"
+
+namespace onnxtrain {
+namespace {
+
+// Subgraphs and calls nest on the stack. Real models go a few deep.
+constexpr int kMostNesting = 100;
+
+Opsets with_imports(Opsets opsets, const auto& imports) {
+  for (const auto& import : imports) {
+    opsets[import.domain() == "ai.onnx" ? "" : import.domain()] = static_cast<int>(import.version());
+  }
+  return opsets;
+}
+
+Value working_constant(Graph& graph, const Tensor& tensor) {
+  return constant(graph, tensor.to(working_dtype(tensor.dtype())));
+}
+
+::onnx::TypeProto type_of(const Traced& traced) {
+  ::onnx::TypeProto type;
+  if (traced.sequence) type.mutable_sequence_type();
+  if (!traced.tensor) return type;
+  type.mutable_tensor_type()->set_elem_type(onnx_number(traced.tensor.dtype()));
+  auto* shape = type.mutable_tensor_type()->mutable_shape();
+  for (const Dim size : traced.tensor.shape()) {
+    auto* axis = shape->add_dim();
+    if (size.is_constant()) axis->set_dim_value(size.hint());
+  }
+  return type;
+}
+
+// The body that ONNX itself defines for an op, with the op's default attributes.
+::onnx::FunctionProto standard_body(const ::onnx::NodeProto& proto, const OnnxNode& node) {
+  const ::onnx::OpSchema* schema = ::onnx::OpSchemaRegistry::Schema(proto.op_type(), node.opset(), proto.domain());
+  ::onnx::FunctionProto body;
+  if (schema != nullptr && schema->HasContextDependentFunction()) {
+    ::onnx::NodeProto resolved = proto;
+    resolved.clear_attribute();
+    for (const auto& attribute : proto.attribute()) {
+      if (const auto* value = node.find(attribute.name())) {
+        resolved.add_attribute()->CopyFrom(*value);
+        resolved.mutable_attribute()->rbegin()->set_name(attribute.name());
+      }
+    }
+    std::vector<::onnx::TypeProto> types;
+    for (int i = 0; i < node.input_count(); ++i) types.push_back(type_of(node.has_input(i) ? node.traced(i) : Traced()));
+    if (!schema->BuildContextDependentFunction(::onnx::FunctionBodyBuildContextImpl(resolved, types), body)) {
+      fail("its attributes do not fit its inputs");
+    }
+  } else if (schema != nullptr && schema->HasFunction()) {
+    body = *schema->GetFunction();
+  } else {
+    fail("this op is not supported");
+  }
+  for (const auto& [name, attribute] : schema->attributes()) {
+    if (attribute.default_value.has_type()) *body.add_attribute_proto() = attribute.default_value;
+  }
+  return body;
+}
+
+}  // namespace
+
+Opsets opsets_of(const ::onnx::ModelProto& model) { return with_imports({}, model.opset_import()); }
+
+Opsets opsets_of(const ::onnx::FunctionProto& function, Opsets inherited) {
+  return with_imports(std::move(inherited), function.opset_import());
+}
+
+int opset_for(const ::onnx::NodeProto& node, const Opsets& opsets) {
+  const auto found = opsets.find(node.domain() == "ai.onnx" ? "" : node.domain());
+  return found == opsets.end() ? 1 : found->second;
+}
+
+const ::onnx::FunctionProto* local_function(const Model& model, const ::onnx::NodeProto& node) {
+  for (const ::onnx::FunctionProto& function : model.proto->functions()) {
+    if (function.name() == node.op_type() && function.domain() == node.domain() &&
+        function.overload() == node.overload()) {
+      return &function;
+    }
+  }
+  return nullptr;
+}
+
+Scope::Scope(const Model& traced_model, Tracing& state)
+    : model(traced_model), tracing(state), opsets(opsets_of(*model.proto)) {}
+
+Scope::Scope(Scope& outer)
+    : model(outer.model), tracing(outer.tracing), opsets(outer.opsets), outer_(&outer), depth_(outer.depth_ + 1) {
+  if (depth_ > kMostNesting) fail("subgraphs and functions nest more than {} deep", kMostNesting);
+}
+
+Traced Scope::look_up(const std::string& name) {
+  if (name.empty()) return {};
+  if (const auto found = names_.find(name); found != names_.end()) return found->second;
+  if (outer_ != nullptr && function_ == nullptr) return outer_->look_up(name);
+  if (const auto found = model.initializers.find(name); outer_ == nullptr && found != model.initializers.end()) {
+    return names_[name] = working_constant(tracing.graph, found->second);
+  }
+  fail("'{}' is not defined, or is not a numeric tensor", name);
+}
+
+void Scope::lower(const ::onnx::NodeProto& node) {
+  // What happens inside a function is reported at the node that calls it.
+  const Origin origin = function_ != nullptr ? tracing.graph.origin : std::make_shared<std::string>(describe(node));
+  try {
+    Results inputs;
+    for (const std::string& name : node.input()) inputs.push_back(look_up(name));
+    tracing.graph.origin = origin;
+    Results outputs = apply(node, OnnxNode(node, *this, std::move(inputs)));
+    for (int i = 0; i < std::min<int>(node.output_size(), std::ssize(outputs)); ++i) {
+      if (!node.output(i).empty()) define(node.output(i), std::move(outputs[i]));
+    }
+  } catch (const Error& error) {
+    if (function_ != nullptr) throw;
+    fail("{}: {}", *origin, error.what());
+  }
+}
+
+Results Scope::apply(const ::onnx::NodeProto& proto, const OnnxNode& node) {
+  if (const ::onnx::FunctionProto* function = local_function(model, proto)) return call(*function, node);
+  const auto rule = lowering_rules().find(qualified_op(proto));
+  return rule != lowering_rules().end() ? rule->second.lower(node) : call(standard_body(proto, node), node);
+}
+
+Results Scope::call(const ::onnx::FunctionProto& function, const OnnxNode& caller) {
+  Scope body(*this);
+  body.opsets = opsets_of(function, opsets);
+  body.function_ = &function;
+  body.caller_ = &caller;
+  for (int i = 0; i < function.input_size(); ++i) {
+    body.define(function.input(i), caller.has_input(i) ? caller.traced(i) : Traced());
+  }
+  for (const ::onnx::NodeProto& node : function.node()) body.lower(node);
+  Results outputs;
+  for (int i = 0; i < function.output_size(); ++i) {
+    outputs.push_back(caller.wants_output(i) ? body.look_up(function.output(i)) : Traced());
+  }
+  return outputs;
+}
+
+Results Scope::call(const ::onnx::GraphProto& subgraph, const Results& arguments) {
+  if (subgraph.input_size() != std::ssize(arguments)) {
+    fail("its subgraph takes {} inputs, but is given {}", subgraph.input_size(), arguments.size());
+  }
+  Scope body(*this);
+  for (const auto& initializer : subgraph.initializer()) {
+    body.define(initializer.name(), working_constant(tracing.graph, read_tensor(initializer)));
+  }
+  for (int i = 0; i < subgraph.input_size(); ++i) body.define(subgraph.input(i).name(), arguments[i]);
+  const Origin origin = tracing.graph.origin;
+  for (const ::onnx::NodeProto& node : subgraph.node()) body.lower(node);
+  tracing.graph.origin = origin;
+  Results outputs;
+  for (const auto& output : subgraph.output()) outputs.push_back(body.look_up(output.name()));
+  return outputs;
+}
+
+const ::onnx::AttributeProto* Scope::resolve(const std::string& reference) const {
+  if (function_ == nullptr) return outer_ == nullptr ? nullptr : outer_->resolve(reference);
+  if (const ::onnx::AttributeProto* given = caller_->find(reference)) return given;
+  const auto& defaults = function_->attribute_proto();
+  const auto found = std::ranges::find(defaults, reference, &::onnx::AttributeProto::name);
+  return found == defaults.end() ? nullptr : &*found;
+}
+
+int64_t Scope::next_stream(const std::string& name) {
+  if (outer_ != nullptr) return outer_->next_stream(name);
+  uint64_t stream = stream_uses_[name]++;
+  for (const char letter : name) stream = derive_key(stream, static_cast<unsigned char>(letter));
+  return static_cast<int64_t>(stream);
+}
+
+}  // namespace onnxtrain

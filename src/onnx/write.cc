@@ -1,0 +1,83 @@
+#include <onnx/onnx_pb.h>
+
+#include <unordered_set>
+
+#include "base/file.h"
+#include "base/shape.h"
+#include "onnx/model.h"
+#include "onnx/tensors.h"
+#include "onnx/walk.h"
+
+namespace onnxtrain {
+namespace {
+
+// Protobuf cannot parse 2 GiB. Past this, weights go to a file beside the model.
+constexpr size_t kMostInlineBytes = size_t{1900} << 20;
+constexpr size_t kLeastExternalBytes = 1024;
+// So that runtimes can map the tensors.
+constexpr int64_t kExternalAlignment = 4096;
+
+void to_inference_form(::onnx::ModelProto& model) {
+  std::unordered_set<std::string> read;
+  for (const auto& output : model.graph().output()) read.insert(output.name());
+  visit_all_nodes(model, [&](const ::onnx::NodeProto& node) { read.insert(node.input().begin(), node.input().end()); });
+  read.erase("");
+
+  visit_all_nodes(model, [&](::onnx::NodeProto& node) {
+    const std::string op = qualified_op(node);
+    if (op == "Dropout" && node.input_size() == 3) node.mutable_input()->RemoveLast();
+    if (op != "BatchNormalization") return;
+    while (node.output_size() > 1 && !read.contains(node.output(node.output_size() - 1))) {
+      node.mutable_output()->RemoveLast();
+    }
+    for (::onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.name() == "training_mode" && node.output_size() == 1) attribute.set_i(0);
+    }
+  });
+}
+
+void add_field(::onnx::TensorProto& tensor, const char* key, const std::string& value) {
+  auto* field = tensor.add_external_data();
+  field->set_key(key);
+  field->set_value(value);
+}
+
+}  // namespace
+
+void write_model(const Model& model, const TensorMap& replaced, const std::filesystem::path& path) {
+  ::onnx::ModelProto proto = *model.proto;
+  to_inference_form(proto);
+
+  size_t total = proto.ByteSizeLong();
+  for (const ::onnx::TensorProto& tensor : proto.graph().initializer()) {
+    const std::optional<DType> dtype = dtype_from_onnx(tensor.data_type());
+    if (dtype) total += element_count(tensor.dims()) * size_of(*dtype);
+  }
+  AtomicFile file(path);
+  std::optional<AtomicFile> data_file;
+  if (total > kMostInlineBytes) data_file.emplace(path.string() + ".data");
+
+  int64_t offset = 0;
+  for (::onnx::TensorProto& tensor : *proto.mutable_graph()->mutable_initializer()) {
+    const TensorMap& source = replaced.contains(tensor.name()) ? replaced : model.initializers;
+    if (!source.contains(tensor.name())) continue;
+    const Tensor data = source.at(tensor.name()).to(require_dtype(tensor.data_type()));
+    if (!data_file || data.byte_size() < kLeastExternalBytes) {
+      tensor.set_raw_data(data.data(), data.byte_size());
+      continue;
+    }
+    const auto size = static_cast<int64_t>(data.byte_size());
+    tensor.set_data_location(::onnx::TensorProto::EXTERNAL);
+    add_field(tensor, "location", path.filename().string() + ".data");
+    add_field(tensor, "offset", std::to_string(offset));
+    add_field(tensor, "length", std::to_string(size));
+    data_file->write(data.bytes());
+    data_file->write(std::string(round_up(size, kExternalAlignment) - size, '\0'));
+    offset += round_up(size, kExternalAlignment);
+  }
+  file.write(proto.SerializeAsString());
+  if (data_file) data_file->commit();
+  file.commit();
+}
+
+}  // namespace onnxtrain

@@ -1,0 +1,96 @@
+#include "ops/random.h"
+
+#include "base/error.h"
+#include "base/random.h"
+#include "ops/checks.h"
+#include "ops/elementwise.h"
+#include "ops/movement.h"
+
+namespace onnxtrain::ops {
+namespace {
+
+Dims shape_and_strides(const Dims& shape) {
+  Dims dims = shape;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    dims.push_back(product(std::span(shape).subspan(axis + 1)));
+  }
+  return dims;
+}
+
+Value apply_before_transpose(const Values& inputs, const Attrs& attrs, const Type& /*type*/) {
+  const Value x = inputs[0];
+  if (!x.is(kTranspose)) return {};
+  const Shape& order = x.node().attrs.ints;
+  Attrs moved = attrs;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    moved.dims[order[axis]] = attrs.dims[axis];
+    moved.dims[x.rank() + order[axis]] = attrs.dims[x.rank() + axis];
+  }
+  return transpose(x.graph().apply(kDropout, {x.operand(0), inputs[1]}, moved)[0], order);
+}
+
+}  // namespace
+
+const Op& kUniform = define({
+    .name = "uniform",
+    .infer = [](const Values&, const Attrs& attrs) -> Types {
+      return {{DType::kFloat32,
+               Dims(attrs.dims.begin(), attrs.dims.begin() + std::ssize(attrs.dims) / 2)}};
+    },
+    .evaluate =
+        [](const Signature& signature, Buffers buffers) {
+          const uint64_t key = derive_key(*buffers.in<uint64_t>(0), signature.attrs().ints[0]);
+          const StridedWalk walk = random_positions(signature);
+          walk.for_each_run(0, walk.size(), [&](int64_t position, int64_t to, int64_t count) {
+            for (int64_t i = 0; i < count; ++i) {
+              buffers.out<float>()[to + i] = uniform_at(key, position + i * walk.inner().from_stride);
+            }
+          });
+        },
+    .example = [](Sampler& s) -> Values {
+      return {uniform(s.indices({}, 1000), s.pick(0, 9), {s.size(), s.size()})};
+    },
+});
+
+const Op& kDropout = define({
+    .name = "dropout",
+    .infer = [](const Values& inputs, const Attrs&) -> Types {
+      require_float(inputs[0]);
+      return {inputs[0].type()};
+    },
+    .gradient =
+        [](const Backward& backward) {
+          return backward.node.graph->apply(kDropout, {backward.gradient(), backward.input(1)},
+                                            backward.attrs());
+        },
+    .decompose = [](const Values& inputs, const Attrs& attrs) -> Values {
+      const double rate = attrs.floats[0];
+      const Value draws =
+          inputs[0].graph().apply(kUniform, {inputs[1]}, {.ints = attrs.ints, .dims = attrs.dims})[0];
+      return {where(less(draws, rate), 0, inputs[0] * (rate < 1 ? 1 / (1 - rate) : 0))};
+    },
+    .simplify = apply_before_transpose,
+    .example = [](Sampler& s) -> Values {
+      const Value x = move_axis(s.floats({2, s.size(), s.size()}), s.pick(0, 2), -1);
+      return {dropout(x, 0.3, s.indices({}, 1000), s.pick(0, 9))};
+    },
+});
+
+Value uniform(Value key, int64_t stream, const Dims& shape) {
+  return key.graph().apply(kUniform, {key}, {.ints = {stream}, .dims = shape_and_strides(shape)})[0];
+}
+
+Value dropout(Value x, double rate, Value key, int64_t stream) {
+  if (!(rate >= 0 && rate <= 1)) fail("the dropout rate is {}, but must be from 0 to 1", rate);
+  if (rate == 0) return x;
+  return x.graph().apply(kDropout, {x, key},
+                         {.ints = {stream}, .dims = shape_and_strides(x.shape()), .floats = {rate}})[0];
+}
+
+StridedWalk random_positions(const Signature& signature) {
+  const Layout& output = signature.outputs[0];
+  return {output.shape, Shape(signature.dims.begin() + output.rank(), signature.dims.end()),
+          output.strides};
+}
+
+}  // namespace onnxtrain::ops

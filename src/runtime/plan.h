@@ -1,0 +1,80 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/backend.h"
+#include "runtime/schedule.h"
+
+namespace onnxtrain {
+
+// The memory that all of a model's plans work in, one at a time. It grows to fit the largest.
+class Arena {
+ public:
+  explicit Arena(Backend& backend) : backend_(backend) {}
+
+  // Growing loses the contents.
+  std::span<std::byte> reserve(int64_t bytes);
+
+ private:
+  Backend& backend_;
+  std::shared_ptr<std::byte> memory_;
+  int64_t size_ = 0;
+};
+
+// A schedule at one set of sizes: prepared kernels and the offset of every value.
+class Plan {
+ public:
+  Plan(std::shared_ptr<const Schedule> schedule, const Binding& binding, Backend& backend);
+
+  int64_t arena_bytes() const { return arena_bytes_; }
+
+  // `inputs` has the first element of each graph input. Returns whether the step committed. Only
+  // a commit writes to an input, so a false result or an exception leaves all state as it was.
+  bool run(std::span<void* const> inputs, Arena& arena);
+
+  // An output of the last run. It lies in the arena, and lasts until the arena is used again.
+  Tensor output(size_t index) const;
+  const void* output_data(size_t index) const { return address(outputs_[index].place); }
+  size_t output_size(size_t index) const { return outputs_[index].layout.size(); }
+
+ private:
+  // An address as an offset from one of `bases_`, which may move between runs.
+  struct Place {
+    int base = 0;
+    int64_t offset = 0;
+  };
+  struct Step {
+    Kernel kernel;
+    const Node* node;
+    size_t first_argument;
+  };
+  struct Output {
+    Layout layout;
+    Place place;
+  };
+  struct Copy {
+    Place from, to;
+    int64_t bytes;
+  };
+  class Builder;
+
+  void* address(Place place) const { return bases_[place.base] + place.offset; }
+  void run_steps(size_t begin, size_t end);
+
+  std::shared_ptr<const Schedule> schedule_;
+  Backend& backend_;
+  std::vector<std::byte*> bases_;  // The arena, the inputs, then the constants.
+  std::vector<Step> steps_;
+  size_t compute_steps_ = 0;   // Those before the commit phase.
+  std::vector<Place> places_;  // The inputs and outputs of each step in turn.
+  std::vector<void*> arguments_;
+  std::vector<Output> outputs_;
+  std::vector<Copy> copies_;
+  std::optional<Place> commit_flag_;
+  int64_t scratch_offset_ = 0;
+  int64_t arena_bytes_ = 0;
+};
+
+}  // namespace onnxtrain

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "ir/graph.h"
+#include "onnx/model.h"
+#include "onnxtrain/arrays.h"
+
+// From the arrays that a user gives to the inputs that a step takes.
+namespace onnxtrain {
+
+struct Setup;
+
+class Inputs {
+ public:
+  Inputs(const Setup& setup, bool has_target);
+
+  // The needed inputs in order, then the target. A data set may have other names than the model,
+  // where the shapes leave no doubt, and arrays to spare.
+  std::vector<Tensor> arrange_batch(const Arrays& arrays) const { return arrange(arrays, false); }
+  std::vector<Tensor> arrange_data_set(const Arrays& arrays) const { return arrange(arrays, true); }
+
+  // Throws if converting an integer array to its input's narrower type would change a value.
+  void check_ranges(std::span<const Tensor> data) const;
+
+  // Adds an input to `graph` for each of `data`, with a named axis for each size that may vary.
+  // Gives them converted to the model's types; the target stays as it is.
+  Values declare(Graph& graph, std::span<const Tensor> data) const;
+
+  // "input 'x'", or "the target".
+  std::string describe(size_t index) const;
+
+  // For a message about a failed trace: how the arrays' sizes contradict the file, or "".
+  std::string disagreement(std::span<const Tensor> data) const;
+
+ private:
+  std::vector<Tensor> arrange(const Arrays& arrays, bool is_data_set) const;
+  std::vector<Tensor> in_order(const Arrays& arrays) const;
+  void match_by_shape(std::vector<Tensor>& data, NamedTensors& spare) const;
+  std::string expected() const;
+
+  std::vector<Port> ports_;
+  Names all_names_;  // Of the model's inputs in order, needed or not.
+  bool has_target_;
+};
+
+}  // namespace onnxtrain

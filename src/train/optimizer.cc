@@ -1,0 +1,109 @@
+#include "train/optimizer.h"
+
+#include <cmath>
+
+#include "base/error.h"
+#include "ops/elementwise.h"
+
+// Each optimizer is four functions: name, check, slots and update.
+namespace onnxtrain {
+namespace {
+
+using namespace ops;
+
+void require_not_negative(const char* setting, double value) {
+  if (!std::isfinite(value) || value < 0) fail("{} is {}, but must be finite and not negative", setting, value);
+}
+
+std::string_view name(const SGD& /*sgd*/) { return "SGD"; }
+
+void check(const SGD& sgd) {
+  require_not_negative("momentum", sgd.momentum);
+  require_not_negative("dampening", sgd.dampening);
+  if (sgd.nesterov && (sgd.momentum == 0 || sgd.dampening != 0)) fail("nesterov needs a momentum, and no dampening");
+}
+
+std::vector<std::string_view> slots(const SGD& sgd) {
+  if (sgd.momentum == 0) return {};
+  return {"momentum_buffer"};
+}
+
+Values update(const SGD& sgd, const UpdateInputs& in) {
+  const DType dtype = in.weights.dtype();
+  const Value rate = cast(in.rate, dtype);
+  const Value g = sgd.weight_decay == 0 ? in.gradient : in.gradient + in.weights * sgd.weight_decay;
+  if (sgd.momentum == 0) return {in.weights - g * rate};
+  // The first step starts the buffer from the whole gradient.
+  const Value intake = where(equal(in.step, 1), 1, scalar_like(in.weights, 1 - sgd.dampening));
+  const Value velocity = in.slots[0] * sgd.momentum + (sgd.dampening == 0 ? g : g * intake);
+  return {in.weights - (sgd.nesterov ? g + velocity * sgd.momentum : velocity) * rate, velocity};
+}
+
+std::string_view name(const AdamW& /*adam*/) { return "AdamW"; }
+
+void check(const AdamW& adam) {
+  // A parameter whose gradient has always been zero would get 0 / eps.
+  if (!(adam.eps >= 1e-37 && std::isfinite(adam.eps))) fail("eps is {}, but must be positive in float32", adam.eps);
+  for (const double beta : adam.betas) {
+    if (!(beta >= 0 && beta < 1)) fail("a beta is {}, but must be at least 0 and below 1", beta);
+  }
+}
+
+std::vector<std::string_view> slots(const AdamW& adam) {
+  if (adam.amsgrad) return {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"};
+  return {"exp_avg", "exp_avg_sq"};
+}
+
+Values update(const AdamW& adam, const UpdateInputs& in) {
+  const auto [beta1, beta2] = adam.betas;
+  const DType dtype = in.weights.dtype();
+  // The bias corrections fold into two scalars, which every parameter shares.
+  const Value root_correction = sqrt(1 - pow(beta2, in.step));
+  const Value step_size = cast(in.rate * root_correction / (1 - pow(beta1, in.step)), dtype);
+  const Value epsilon = maximum(cast(root_correction * adam.eps, dtype), 1e-37);
+  const Value decay = cast(1 - in.rate * adam.weight_decay, dtype);
+
+  const Value g = in.gradient;
+  const Value mean = in.slots[0] * beta1 + g * (1 - beta1);
+  const Value square = in.slots[1] * beta2 + g * g * (1 - beta2);
+  const Value peak = adam.amsgrad ? maximum(in.slots[2], square) : square;
+  const Value weights = in.weights * decay - mean * step_size / (sqrt(peak) + epsilon);
+  if (adam.amsgrad) return {weights, mean, square, peak};
+  return {weights, mean, square};
+}
+
+}  // namespace
+
+std::string_view name_of(const Optimizer& optimizer) {
+  return std::visit([](const auto& settings) { return name(settings); }, optimizer);
+}
+
+double learning_rate(const Optimizer& optimizer) {
+  return std::visit([](const auto& settings) { return settings.lr; }, optimizer);
+}
+
+void check_optimizer(const Optimizer& optimizer) {
+  std::visit(
+      [](const auto& settings) {
+        require_not_negative("lr", settings.lr);
+        require_not_negative("weight_decay", settings.weight_decay);
+        check(settings);
+      },
+      optimizer);
+}
+
+std::vector<std::string_view> slot_names(const Optimizer& optimizer) {
+  return std::visit([](const auto& settings) { return slots(settings); }, optimizer);
+}
+
+Values build_update(const Optimizer& optimizer, const UpdateInputs& inputs) {
+  return std::visit(
+      [&](const auto& settings) {
+        UpdateInputs signed_inputs = inputs;
+        if (settings.maximize) signed_inputs.gradient = -inputs.gradient;
+        return update(settings, signed_inputs);
+      },
+      optimizer);
+}
+
+}  // namespace onnxtrain

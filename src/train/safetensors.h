@@ -1,0 +1,21 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "onnxtrain/arrays.h"
+
+namespace onnxtrain {
+
+// The safetensors format: the length of a JSON header, the header, then the arrays' bytes.
+struct SafeTensors {
+  std::map<std::string, std::string> metadata;
+  NamedTensors tensors;
+
+  // The tensors are views of the mapped file.
+  static SafeTensors read(const std::filesystem::path& path);
+  void write(const std::filesystem::path& path) const;
+};
+
+}  // namespace onnxtrain

@@ -1,0 +1,115 @@
+#include "train/session.h"
+
+#include <cmath>
+
+#include "base/error.h"
+#include "base/thread_pool.h"
+#include "cpu/cpu_backend.h"
+#include "onnx/lower.h"
+#include "ops/validate.h"
+#include "train/loss.h"
+#include "train/optimizer.h"
+
+namespace onnxtrain {
+namespace {
+
+Setup checked_setup(Model model, const TrainerOptions& options) {
+  check_loss(options.loss);
+  check_optimizer(options.optimizer);
+  Setup setup(std::move(model), options);
+  check_nodes(setup.model, {setup.prediction});
+  if (!setup.trains_anything()) {
+    fail("nothing in {} would train. `onnxtrain inspect` gives the reason for each tensor", setup.model.label);
+  }
+  return setup;
+}
+
+bool all_finite(std::span<const double> numbers) {
+  return std::ranges::all_of(numbers, [](double x) { return std::isfinite(x); });
+}
+
+}  // namespace
+
+int64_t first_not_finite(const Tensor& tensor) {
+  if (!is_float(tensor.dtype())) return -1;
+  // float64 data is judged as the float32 that it usually becomes.
+  const Tensor floats = tensor.to(DType::kFloat32);
+  const std::span<const float> values = floats.values<const float>();
+  const auto is_bad = [](float x) { return !(std::abs(x) <= std::numeric_limits<float>::max()); };
+  // Counting vectorises, and searching does not.
+  if (std::ranges::count_if(values, is_bad) == 0) return -1;
+  return std::ranges::find_if(values, is_bad) - values.begin();
+}
+
+Session::Session(Model model, TrainerOptions options)
+    : options_(std::move(options)),
+      setup_(checked_setup(std::move(model), options_)),
+      inputs_(setup_, is_built_in(options_.loss)),
+      state_(setup_, options_),
+      backend_(cpu::make_backend(options_.threads.value_or(available_threads()))),
+      arena_(*backend_) {
+  for (size_t kind = 0; kind < kStepKindCount; ++kind) {
+    programs_.emplace_back(
+        [this, kind](std::span<const Tensor> data) {
+          return trace_step(static_cast<StepKind>(kind), setup_, options_, inputs_, state_, data);
+        },
+        *backend_);
+  }
+  arguments_.resize(setup_.inputs.size() + size_t{is_built_in(options_.loss)});
+  arguments_.insert(arguments_.end(), {&scalars_.random_key, &scalars_.step, &scalars_.rate});
+  for (const Variable& variable : state_.variables) {
+    arguments_.push_back(variable.value.data());
+    for (const Tensor& slot : variable.slots) arguments_.push_back(slot.data());
+  }
+}
+
+Totals Session::run(StepKind kind, std::span<const Tensor> data) {
+  inputs_.check_ranges(data);
+  Plan& plan = program(kind).plan_for(data);
+  for (size_t i = 0; i < data.size(); ++i) arguments_[i] = data[i].data();
+  scalars_ = {static_cast<int64_t>(state_.random_key()), static_cast<double>(state_.step + 1), learning_rate(options_.optimizer)};
+  const bool committed = plan.run(arguments_, arena_);
+  if (kind == StepKind::kCheckData) return {};
+
+  const std::span report(static_cast<const double*>(plan.output_data(0)), plan.output_size(0));
+  if (!committed || !all_finite(report)) fail_not_finite(kind, report, data);
+  if (kind == StepKind::kTrain || kind == StepKind::kTrainAndCount) ++state_.step;
+  return {report[0], report[1], report[2], report[3]};
+}
+
+NamedTensors Session::gradients(std::span<const Tensor> data) {
+  run(StepKind::kGradients, data);
+  const Plan& plan = program(StepKind::kGradients).plan_for(data);
+  NamedTensors gradients;
+  size_t output = 0;
+  for (const Variable& variable : state_.variables) {
+    output += size_t{variable.changes};
+    if (!variable.trains()) continue;
+    const Tensor gradient = plan.output(output);
+    const Tensor& value = variable.value;
+    gradients[variable.weight.name] = variable.to_file_layout(
+        gradient.shape() == value.shape() ? gradient.clone() : Tensor::zeros(value.dtype(), value.shape()));
+  }
+  return gradients;
+}
+
+void Session::fail_not_finite(StepKind kind, std::span<const double> report, std::span<const Tensor> data) const {
+  std::string what = text("the loss is {}", std::isnan(report[0]) ? "NaN" : "infinite");
+  if (std::isfinite(report[0])) {
+    Names names;
+    auto norm = report.begin() + kTotalsLength;
+    for (const Variable& variable : state_.variables) {
+      if (variable.changes && !std::isfinite(*norm++)) names.push_back(variable.weight.name);
+    }
+    what = text("the gradient or statistic for {} is NaN, infinite or too large to square", quoted_names(names));
+  }
+  std::string cause = "Lower the learning rate, or scale the data";
+  for (size_t i = data.size(); i-- > 0;) {
+    if (const int64_t position = first_not_finite(data[i]); position >= 0) {
+      cause = text("Remove the {} at {} of {}", data[i].item(position), ops::place_of(position, data[i].shape()), inputs_.describe(i));
+    }
+  }
+  fail("{} and so not finite{}. {}", what, kind == StepKind::kEvaluate ? "" : "; the weights were not changed", cause);
+}
+
+}  // namespace onnxtrain

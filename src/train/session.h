@@ -1,0 +1,50 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <span>
+
+#include "compile/program.h"
+#include "train/step.h"
+
+namespace onnxtrain {
+
+// A model with its state, its device and its compiled steps. `data` is as `inputs()` arranges it.
+class Session {
+ public:
+  Session(Model model, TrainerOptions options);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+
+  // Throws, with the state unchanged, if the loss or a gradient is not finite.
+  Totals run(StepKind kind, std::span<const Tensor> data);
+  NamedTensors gradients(std::span<const Tensor> data);
+
+  // Compiles and plans a step without running it, which finds any error in the shapes.
+  void prepare(StepKind kind, std::span<const Tensor> data) { program(kind).plan_for(data); }
+
+  const TrainerOptions& options() const { return options_; }
+  const Setup& setup() const { return setup_; }
+  const Inputs& inputs() const { return inputs_; }
+  State& state() { return state_; }
+  Program& program(StepKind kind) { return programs_[static_cast<size_t>(kind)]; }
+  Arena& arena() { return arena_; }
+
+ private:
+  [[noreturn]] void fail_not_finite(StepKind kind, std::span<const double> report, std::span<const Tensor> data) const;
+
+  TrainerOptions options_;
+  Setup setup_;
+  Inputs inputs_;
+  State state_;
+  std::unique_ptr<Backend> backend_;
+  Arena arena_;
+  std::vector<Program> programs_;
+  StepScalars scalars_{};
+  std::vector<void*> arguments_;
+};
+
+// The position of the first element that is NaN or infinite, or -1.
+int64_t first_not_finite(const Tensor& tensor);
+
+}  // namespace onnxtrain

@@ -1,0 +1,159 @@
+#include "train/step.h"
+
+#include "base/error.h"
+#include "compile/compile.h"
+#include "onnx/lower.h"
+#include "ops/elementwise.h"
+#include "ops/movement.h"
+#include "ops/reduce.h"
+#include "ops/validate.h"
+#include "train/loss.h"
+#include "train/optimizer.h"
+#include "transform/passes.h"
+
+namespace onnxtrain {
+namespace {
+
+using namespace ops;
+
+// A graph's inputs after the data, by what they are.
+struct StateInputs {
+  Value random_key, step, rate;
+  std::vector<Values> variables;  // Each with its slots.
+
+  static void declare(Graph& graph, const State& state) {
+    graph.add_input("random key", {DType::kInt64});
+    graph.add_input("step", {DType::kFloat64});
+    graph.add_input("rate", {DType::kFloat64});
+    for (const Variable& variable : state.variables) {
+      const Type type{variable.value.dtype(), to_dims(variable.value.shape())};
+      for (size_t i = 0; i <= variable.slots.size(); ++i) graph.add_input(variable.weight.name, type);
+    }
+  }
+
+  StateInputs(const Graph& graph, size_t data_count, const State& state) {
+    auto next = graph.inputs().begin() + static_cast<int64_t>(data_count);
+    for (Value* scalar : {&random_key, &step, &rate}) *scalar = *next++;
+    for (const Variable& variable : state.variables) {
+      const auto first = std::exchange(next, next + 1 + std::ssize(variable.slots));
+      variables.emplace_back(first, next);
+    }
+  }
+};
+
+// Outputs: the four LossTerms, then the new value of each statistic that changes.
+void trace_forward(Graph& graph, bool training, const Setup& setup, const Loss& loss, const State& state, const Values& data) {
+  const StateInputs in(graph, data.size(), state);
+  Tracing tracing{graph, training ? Tracing::Mode::kTrain : Tracing::Mode::kEvaluate, in.random_key};
+  std::map<std::string, Traced> bound;
+  for (size_t i = 0; i < setup.inputs.size(); ++i) bound[setup.inputs[i].name] = data[i];
+  for (size_t i = 0; i < state.variables.size(); ++i) {
+    const Variable& variable = state.variables[i];
+    const Weight& weight = variable.weight;
+    Value value = in.variables[i][0];
+    if (training && variable.changes && !variable.is_parameter()) tracing.statistics[value.id()] = value;
+    if (!weight.storage_order.empty()) value = transpose(value, inverse_order(weight.storage_order));
+    bound[weight.name] = value;
+    for (const Weight::Tie& tie : weight.ties) bound[tie.name] = transpose(value, tie.order);
+  }
+
+  const Value prediction = lower(setup.model, tracing, bound, {setup.prediction})[0].tensor;
+  if (!prediction) fail("the output '{}' is not a tensor. Choose another with output", setup.output);
+  const LossTerms terms = build_loss(loss, prediction, is_built_in(loss) ? data.back() : Value());
+  const Value zero = scalar_like(terms.sum, 0);
+  graph.outputs = {terms.sum, terms.weight, terms.correct ? terms.correct : zero, terms.counted ? terms.counted : zero};
+  for (const auto& [id, latest] : tracing.statistics) graph.outputs.push_back(latest);
+}
+
+// Keeps only the checks whose inputs come from the data alone.
+void keep_data_checks(Graph& graph, size_t data_count) {
+  std::vector<bool> needs_state(graph.nodes().size());
+  const std::vector<bool> live = live_nodes(graph, graph.outputs);
+  graph.outputs.clear();
+  for (const Node& node : graph.nodes()) {
+    needs_state[node.id] = node.op == &kInput ? node.attrs.ints[0] >= static_cast<int64_t>(data_count)
+                                              : std::ranges::any_of(node.inputs, [&](Value input) { return needs_state[input.node().id]; });
+    if (live[node.id] && is_check(node) && !needs_state[node.id]) graph.outputs.push_back(node.output());
+  }
+}
+
+Value as_report(Value scalar) { return with_rank(cast(scalar, DType::kFloat64), 1); }
+
+Values totals_of(const Values& terms, bool counts) {
+  const Value zero = scalar(terms[0].graph(), 0, DType::kFloat64);
+  return {as_report(terms[0]), as_report(terms[1]), as_report(counts ? terms[2] : zero), as_report(counts ? terms[3] : zero)};
+}
+
+// For each variable that changes: its gradient, absent where that is zero, or its new statistic.
+Values trace_backward(const Values& forward, const StateInputs& in, const State& state) {
+  Values trained;
+  for (size_t i = 0; i < state.variables.size(); ++i) {
+    if (state.variables[i].trains()) trained.push_back(in.variables[i][0]);
+  }
+  // A batch whose labels are all ignored has no loss and no gradient.
+  const Value weight = forward[1];
+  const Values gradients = differentiate(forward[0], where(less(0, weight), 1 / weight, 0), trained);
+  auto gradient = gradients.begin();
+  auto statistic = forward.begin() + kTotalsLength;
+  Values changes;
+  for (const Variable& variable : state.variables) {
+    if (variable.changes) changes.push_back(variable.trains() ? *gradient++ : *statistic++);
+  }
+  return changes;
+}
+
+void add_commit(Graph& graph, const Values& changes, const StateInputs& in, const State& state, const Optimizer& optimizer) {
+  graph.commit_flag = is_finite(sum_all(graph.outputs[0]));
+  graph.phase = Phase::kCommit;
+  auto next = changes.begin();
+  for (size_t i = 0; i < state.variables.size(); ++i) {
+    const Value change = state.variables[i].changes ? *next++ : Value();
+    if (!change) continue;
+    const Values& arrays = in.variables[i];
+    const Values updated = state.variables[i].trains()
+                               ? build_update(optimizer, {in.rate, in.step, arrays[0], change, {arrays.begin() + 1, arrays.end()}})
+                               : Values{change};
+    for (size_t j = 0; j < updated.size(); ++j) graph.updates.push_back({arrays[j], updated[j]});
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Graph> trace_step(StepKind kind, const Setup& setup, const TrainerOptions& options,
+                                  const Inputs& inputs, const State& state, std::span<const Tensor> data) {
+  const bool training = kind != StepKind::kEvaluate && kind != StepKind::kCheckData;
+  Graph traced;
+  const Values values = inputs.declare(traced, data);
+  StateInputs::declare(traced, state);
+  try {
+    trace_forward(traced, training, setup, options.loss, state, values);
+  } catch (const Error& error) {
+    fail("{} cannot run on this data: {}{}", setup.model.label, inputs.disagreement(data), error.what());
+  }
+  if (kind == StepKind::kCheckData) keep_data_checks(traced, data.size());
+
+  std::unique_ptr<Graph> graph = prepare_for_gradient(traced);
+  if (kind == StepKind::kCheckData) return graph;
+  const Values forward = graph->outputs;
+  Values report = totals_of(forward, kind == StepKind::kTrainAndCount || kind == StepKind::kEvaluate);
+  if (!training) {
+    graph->outputs = {concat(report, 0)};
+    return graph;
+  }
+
+  const StateInputs in(*graph, data.size(), state);
+  const Values changes = trace_backward(forward, in, state);
+  graph->origin = nullptr;
+  Values present = changes;
+  std::ranges::replace(present, Value(), scalar_like(forward[0], 0));
+  report.push_back(squared_norms(present));
+  graph->outputs = {concat(report, 0)};
+  if (kind == StepKind::kGradients) {
+    graph->outputs.insert(graph->outputs.end(), present.begin(), present.end());
+  } else {
+    add_commit(*graph, changes, in, state, options.optimizer);
+  }
+  return graph;
+}
+
+}  // namespace onnxtrain

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "ir/graph.h"
+#include "train/inputs.h"
+#include "train/setup.h"
+#include "train/state.h"
+
+// Builds a whole step as one graph: model, loss, backward pass and update.
+namespace onnxtrain {
+
+enum class StepKind : uint8_t {
+  kTrain,
+  kTrainAndCount,  // Counts right answers too.
+  kEvaluate,
+  kGradients,
+  kCheckData,  // Only the checks of labels and indices that need no weights. It has no Totals.
+};
+
+constexpr size_t kStepKindCount = 5;
+
+// A step's first output is a float64 vector: the Totals, then the squared norm of each thing that
+// the step computes for a variable that changes (a gradient, or a new statistic). A kGradients
+// step also gives those things themselves, with a scalar for a gradient that is zero.
+constexpr int kTotalsLength = 4;
+
+// The inputs that change from call to call besides the data.
+struct StepScalars {
+  int64_t random_key;
+  double step;
+  double rate;
+};
+
+// The graph's inputs are the data, the three scalars, and each variable followed by its slots.
+std::unique_ptr<Graph> trace_step(StepKind kind, const Setup& setup, const TrainerOptions& options,
+                                  const Inputs& inputs, const State& state, std::span<const Tensor> data);
+
+}  // namespace onnxtrain

@@ -1,0 +1,100 @@
+#include "onnxtrain/trainer.h"
+
+#include <mutex>
+
+#include "base/file.h"
+#include "train/checkpoint.h"
+#include "train/fit.h"
+#include "train/session.h"
+
+namespace onnxtrain {
+
+struct Trainer::Impl {
+  Impl(Model model, const TrainerOptions& options) : session(std::move(model), options) {}
+
+  double loss(StepKind kind, const Arrays& batch) {
+    const std::scoped_lock lock(mutex);
+    return session.run(kind, session.inputs().arrange_batch(batch)).metrics().loss;
+  }
+
+  NamedTensors copies(bool parameters) {
+    const std::scoped_lock lock(mutex);
+    NamedTensors tensors;
+    for (const Variable& variable : session.state().variables) {
+      if (variable.is_parameter() == parameters) tensors[variable.weight.name] = variable.to_file_layout(variable.value.clone());
+    }
+    return tensors;
+  }
+
+  Session session;
+  std::recursive_mutex mutex;  // Recursive, so that a callback of `fit` can save or evaluate.
+};
+
+Trainer::Trainer(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+
+Trainer::Trainer(const std::filesystem::path& model, const TrainerOptions& options)
+    : Trainer(std::make_unique<Impl>(read_model(model), options)) {}
+
+Trainer Trainer::from_bytes(std::span<const std::byte> model, const TrainerOptions& options) {
+  return Trainer(std::make_unique<Impl>(parse_model(model), options));
+}
+
+Trainer::Trainer(Trainer&&) noexcept = default;
+Trainer& Trainer::operator=(Trainer&&) noexcept = default;
+Trainer::~Trainer() = default;
+
+double Trainer::train_step(const Arrays& batch) { return impl_->loss(StepKind::kTrain, batch); }
+
+double Trainer::eval_step(const Arrays& batch) { return impl_->loss(StepKind::kEvaluate, batch); }
+
+NamedTensors Trainer::gradients(const Arrays& batch) {
+  const std::scoped_lock lock(impl_->mutex);
+  return impl_->session.gradients(impl_->session.inputs().arrange_batch(batch));
+}
+
+NamedTensors Trainer::parameters() const { return impl_->copies(/*parameters=*/true); }
+
+NamedTensors Trainer::statistics() const { return impl_->copies(/*parameters=*/false); }
+
+int64_t Trainer::step() const {
+  const std::scoped_lock lock(impl_->mutex);
+  return impl_->session.state().step;
+}
+
+std::vector<std::string> Trainer::warnings() const { return impl_->session.setup().warnings; }
+
+std::vector<EpochRecord> Trainer::fit(const Arrays& data, const FitOptions& options) {
+  const std::scoped_lock lock(impl_->mutex);
+  return onnxtrain::fit(impl_->session, data, options);
+}
+
+Metrics Trainer::evaluate(const Arrays& data, int64_t batch_size) {
+  const std::scoped_lock lock(impl_->mutex);
+  return onnxtrain::evaluate(impl_->session, data, batch_size);
+}
+
+void Trainer::save(const std::filesystem::path& path) const {
+  const std::scoped_lock lock(impl_->mutex);
+  save_checkpoint(impl_->session.state(), impl_->session.options().optimizer, path);
+}
+
+void Trainer::load(const std::filesystem::path& path) {
+  const std::scoped_lock lock(impl_->mutex);
+  load_checkpoint(impl_->session.state(), impl_->session.options().optimizer, path);
+}
+
+void Trainer::export_model(const std::filesystem::path& path) const {
+  const std::scoped_lock lock(impl_->mutex);
+  TensorMap weights;
+  for (const Variable& variable : impl_->session.state().variables) {
+    const Tensor& tensor = weights[variable.weight.name] = variable.to_file_layout(variable.value);
+    for (const Weight::Tie& tie : variable.weight.ties) weights[tie.name] = tensor.permuted(tie.order);
+  }
+  write_model(impl_->session.setup().model, weights, path);
+}
+
+void check_writable(const std::filesystem::path& path) { AtomicFile{path}; }
+
+std::string_view version() { return ONNXTRAIN_VERSION; }
+
+}  // namespace onnxtrain

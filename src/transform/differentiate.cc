@@ -1,0 +1,54 @@
+#include <algorithm>
+
+#include "base/error.h"
+#include "ops/elementwise.h"
+#include "ops/reduce.h"
+#include "transform/passes.h"
+
+namespace onnxtrain {
+namespace {
+
+// The float values that depend on any of `inputs`, by value id.
+std::vector<bool> varying_values(const Graph& graph, const Values& inputs) {
+  std::vector<bool> varies(graph.value_count());
+  for (const Value input : inputs) varies[input.id()] = true;
+  for (const Node& node : graph.nodes()) {
+    if (std::ranges::none_of(node.inputs, [&](Value input) { return varies[input.id()]; })) continue;
+    for (const Value output : node.outputs()) varies[output.id()] = is_float(output.dtype());
+  }
+  return varies;
+}
+
+}  // namespace
+
+Values differentiate(Value output, Value seed, const Values& inputs) {
+  Graph& graph = output.graph();
+  const std::vector<bool> varies = varying_values(graph, inputs);
+  Values gradients(varies.size());
+  if (varies[output.id()]) gradients[output.id()] = seed;
+
+  graph.phase = Phase::kBackward;
+  for (int id = output.node().id; id >= 0; --id) {
+    const Node& node = graph.nodes()[id];
+    const auto first = gradients.begin() + node.first_value;
+    Backward backward{node, Values(first, first + std::ssize(node.types))};
+    if (is_leaf(node) || std::ranges::all_of(backward.gradients, std::logical_not())) continue;
+    if (node.op->gradient == nullptr) fail("internal error: {} has no gradient", node.op->name);
+    for (const Value input : node.inputs) backward.wanted.push_back(varies[input.id()]);
+
+    graph.origin = node.origin;
+    const Values parts = node.op->gradient(backward);
+    for (size_t i = 0; i < parts.size(); ++i) {
+      if (!parts[i] || !backward.wanted[i]) continue;
+      const Value part = ops::sum_to(parts[i], node.inputs[i].shape());
+      Value& total = gradients[node.inputs[i].id()];
+      total = total ? total + part : part;
+    }
+  }
+
+  Values results;
+  for (const Value input : inputs) results.push_back(gradients[input.id()]);
+  return results;
+}
+
+}  // namespace onnxtrain

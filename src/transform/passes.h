@@ -1,0 +1,30 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "ir/graph.h"
+#include "ir/target.h"
+
+// Graph-to-graph passes, in the order in which they run. Each is one linear sweep.
+namespace onnxtrain {
+
+// Replaces the chains of small ops that exporters write with the composites that they spell, and
+// moves a bias into its matmul. It runs before differentiation.
+std::unique_ptr<Graph> recognize(const Graph& graph);
+
+// Replaces the chosen composites with their decompositions.
+std::unique_ptr<Graph> decompose(const Graph& graph, const std::function<bool(const Node&)>& chosen);
+
+// Appends the backward pass to the graph of `output`, whose own gradient is `seed`. Gives the
+// gradient of each of `inputs`, or an absent value where `output` does not depend on it.
+// Composites without a gradient rule must have been decomposed.
+Values differentiate(Value output, Value seed, const Values& inputs);
+
+// Gathers element-wise ops, and sums of their rows, into kFused nodes.
+std::unique_ptr<Graph> fuse(const Graph& graph);
+
+// Copies each strided view that a kernel, or the caller, needs dense.
+std::unique_ptr<Graph> place_copies(const Graph& graph, const Target& target);
+
+}  // namespace onnxtrain

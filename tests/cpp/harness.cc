@@ -1,0 +1,72 @@
+#include "harness.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "base/random.h"
+#include "compile/compile.h"
+#include "cpu/cpu_backend.h"
+
+namespace onnxtrain::testing {
+
+int64_t RandomCase::pick(int64_t low, int64_t high) {
+  return low + static_cast<int64_t>(random_() % static_cast<uint64_t>(high - low + 1));
+}
+
+Value RandomCase::floats(const Shape& shape, double low, double high) {
+  const int64_t count = element_count(shape);
+  std::vector<double> values;
+  for (const int64_t slot : shuffled_indices(count, random_())) {
+    const double place = static_cast<double>(slot) + static_cast<double>(pick(100'000, 400'000)) * 1e-6;
+    values.push_back(low + (high - low) * place / static_cast<double>(count));
+  }
+  return add_input(Tensor(shape, values).to(dtype_));
+}
+
+Value RandomCase::indices(const Shape& shape, int64_t limit) {
+  std::vector<int64_t> values(element_count(shape));
+  for (int64_t& value : values) value = pick(0, limit - 1);
+  return add_input(Tensor(shape, values));
+}
+
+Value RandomCase::add_input(Tensor tensor) {
+  const Tensor& added = inputs.emplace_back(std::move(tensor));
+  return graph.add_input("", {added.dtype(), to_dims(added.shape())});
+}
+
+Compiled::Compiled(const Graph& graph, int threads)
+    : backend_(cpu::make_backend(threads)),
+      schedule_(compile(graph, *backend_)),
+      plan_(schedule_, Binding(), *backend_),
+      arena_(*backend_) {}
+
+std::vector<Tensor> Compiled::run(const std::vector<Tensor>& inputs) {
+  std::ranges::fill(arena_.reserve(plan_.arena_bytes()), std::byte{0xff});
+  std::vector<void*> pointers;
+  for (const Tensor& input : inputs) pointers.push_back(input.data());
+  committed_ = plan_.run(pointers, arena_);
+  std::vector<Tensor> outputs;
+  for (size_t i = 0; i < graph().outputs.size(); ++i) outputs.push_back(plan_.output(i).clone());
+  return outputs;
+}
+
+int Compiled::count(const Op& op) const { return static_cast<int>(std::ranges::count(graph().nodes(), &op, &Node::op)); }
+
+double relative_error(const Tensor& actual, const Tensor& expected) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  if (actual.shape() != expected.shape() || actual.dtype() != expected.dtype()) return kInfinity;
+  double worst = 0;
+  double scale = 1;
+  for (int64_t i = 0; i < expected.size(); ++i) {
+    const double a = actual.item(i);
+    const double e = expected.item(i);
+    if (a == e || (std::isnan(a) && std::isnan(e))) continue;
+    if (!std::isfinite(a) || !std::isfinite(e)) return kInfinity;
+    worst = std::max(worst, std::abs(a - e));
+    scale = std::max(scale, std::abs(e));
+  }
+  return worst / scale;
+}
+
+}  // namespace onnxtrain::testing

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <random>
+#include <vector>
+
+#include "ir/op.h"
+#include "runtime/plan.h"
+
+namespace onnxtrain::testing {
+
+// A graph and its inputs, made up from a seed.
+class RandomCase final : public Sampler {
+ public:
+  // Axes are up to `longest`.
+  RandomCase(uint64_t seed, DType dtype, int64_t longest) : random_(seed), dtype_(dtype), longest_(longest) {}
+
+  int64_t pick(int64_t low, int64_t high) override;
+  int64_t size() override { return pick(2, longest_); }
+  Value floats(const Shape& shape, double low = -2, double high = 2) override;
+  Value indices(const Shape& shape, int64_t limit) override;
+
+  Graph graph;
+  std::vector<Tensor> inputs;
+
+ private:
+  Value add_input(Tensor tensor);
+
+  std::mt19937_64 random_;
+  DType dtype_;
+  int64_t longest_;
+};
+
+// Compiles a graph for the CPU, and runs it in an arena that is first filled with NaN.
+class Compiled {
+ public:
+  explicit Compiled(const Graph& graph, int threads = 2);
+
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs);
+  const Graph& graph() const { return *schedule_->graph; }
+  const Plan& plan() const { return plan_; }
+  int count(const Op& op) const;
+  bool committed() const { return committed_; }
+
+ private:
+  std::unique_ptr<Backend> backend_;
+  std::shared_ptr<const Schedule> schedule_;
+  Plan plan_;
+  Arena arena_;
+  bool committed_ = false;
+};
+
+// The greatest difference, over the greatest magnitude in `expected` or one. Infinite if the
+// shapes differ or a NaN or infinity is out of place.
+double relative_error(const Tensor& actual, const Tensor& expected);
+
+}  // namespace onnxtrain::testing

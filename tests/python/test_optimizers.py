@@ -1,0 +1,42 @@
+import inspect
+from dataclasses import fields
+
+import numpy as np
+import pytest
+import torch
+
+import onnxtrain
+from support import normal, parse
+
+SETTINGS = [
+    ("SGD", {}),
+    ("SGD", {"lr": 0.1, "momentum": 0.9}),
+    ("SGD", {"lr": 0.1, "momentum": 0.8, "dampening": 0.3, "weight_decay": 0.1}),
+    ("SGD", {"lr": 0.1, "momentum": 0.9, "nesterov": True, "weight_decay": 0.01, "maximize": True}),
+    ("AdamW", {}),
+    ("AdamW", {"lr": 0.05, "betas": (0.5, 0.9), "eps": 1e-2, "weight_decay": 0.3}),
+    ("AdamW", {"lr": 0.05, "betas": (0.0, 0.5), "amsgrad": True, "maximize": True}),
+]
+
+
+@pytest.mark.parametrize(("name", "settings"), SETTINGS)
+def test_follows_pytorch_on_the_same_gradients(name, settings):
+    graph = "net (float[n] g) => (float cost) { y = Mul(g, p) cost = ReduceSum<keepdims = 0>(y) }"
+    start = normal(40_003)
+    optimizer = getattr(onnxtrain.optim, name)(**settings)
+    trainer = onnxtrain.Trainer(parse(graph, p=start), "cost", optimizer)
+    weights = torch.tensor(start, dtype=torch.float64, requires_grad=True)
+    reference = getattr(torch.optim, name)([weights], **settings)
+    for step in range(50):
+        gradient = normal(40_003, seed=step) * (np.arange(40_003) % 7 > 0)
+        trainer.train_step(gradient)
+        weights.grad = torch.from_numpy(gradient).double()
+        reference.step()
+    np.testing.assert_allclose(trainer.parameters()["p"], weights.detach(), rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["SGD", "AdamW"])
+def test_arguments_and_defaults_are_pytorchs(name):
+    theirs = list(inspect.signature(getattr(torch.optim, name)).parameters.values())[1:]
+    ours = fields(getattr(onnxtrain.optim, name))
+    assert [(f.name, f.default) for f in ours] == [(p.name, p.default) for p in theirs[: len(ours)]]
