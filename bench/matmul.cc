@@ -54,7 +54,8 @@ double best_gflops(const std::function<double()>& work) {
   for (const auto end = Clock::now() + std::chrono::seconds(1); Clock::now() < end;) {
     const auto start = Clock::now();
     const double operations = work();
-    best = std::max(best, operations / std::chrono::duration<double, std::nano>(Clock::now() - start).count());
+    best = std::max(
+        best, operations / std::chrono::duration<double, std::nano>(Clock::now() - start).count());
   }
   return best;
 }
@@ -82,7 +83,8 @@ double speed(const Product& product, int threads) {
   std::vector<void*> inputs;
   const auto matrix = [&](int64_t rows, int64_t columns, bool transposed) {
     const Shape shape = transposed ? Shape{columns, rows} : Shape{rows, columns};
-    const std::span<float> values = tensors.emplace_back(Tensor::uninitialized(DType::kFloat32, shape)).values<float>();
+    const std::span<float> values =
+        tensors.emplace_back(Tensor::uninitialized(DType::kFloat32, shape)).values<float>();
     for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = uniform_at(0, i) - 0.5F;
     inputs.push_back(values.data());
     const Value input = graph.add_input("", {DType::kFloat32, to_dims(shape)});
@@ -106,11 +108,13 @@ int main(int argc, char** argv) try {
   using namespace onnxtrain;
   const int threads = argc > 1 ? std::stoi(argv[1]) : available_threads();
   nlohmann::ordered_json results{{"peak", peak(threads)}};
-  for (const Product& p : {Product{1024, 384, 1536, false, true}, Product{1024, 1536, 384, false, false},
-                           Product{1536, 1024, 384, true, false}, Product{2048, 2048, 2048, false, false},
-                           Product{999, 1201, 777, false, true}}) {
-    const std::string name = text("{}x{}{} by {}x{}{}", p.m, p.k, p.a_transposed ? " (transposed)" : "", p.k, p.n,
-                                  p.b_transposed ? " (transposed)" : "");
+  for (const Product& p :
+       {Product{1024, 384, 1536, false, true}, Product{1024, 1536, 384, false, false},
+        Product{1536, 1024, 384, true, false}, Product{2048, 2048, 2048, false, false},
+        Product{999, 1201, 777, false, true}}) {
+    const std::string name =
+        text("{}x{}{} by {}x{}{}", p.m, p.k, p.a_transposed ? " (transposed)" : "", p.k, p.n,
+             p.b_transposed ? " (transposed)" : "");
     results["products"][name] = speed(p, threads);
   }
   std::cout << results.dump(2) << "\n";

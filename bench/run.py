@@ -42,7 +42,10 @@ def compare(workload: str, folder: Path, options: argparse.Namespace) -> tuple[f
     ours, theirs = output_of(worker("onnxtrain")), output_of(worker("pytorch"))
     np.testing.assert_allclose(ours, theirs, rtol=1e-3, err_msg=f"{workload}: the losses differ")
     rounds = [
-        [output_of([*worker(system), "--seconds", options.seconds], variables) for system, variables in CONTENDERS]
+        [
+            output_of([*worker(system), "--seconds", options.seconds], variables)
+            for system, variables in CONTENDERS
+        ]
         for _ in range(options.rounds)
     ]
     own, *peers = map(statistics.median, zip(*rounds, strict=True))

@@ -44,7 +44,9 @@ def network() -> nn.Module:
 def train_in_onnxtrain(model: nn.Module, train: Split, test: Split, seed: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         path, example = Path(folder, "model.onnx"), (torch.zeros(2, 1, 28, 28),)
-        torch.onnx.export(model, example, path, dynamic_shapes=({0: "batch"},), optimize=False, verbose=False)
+        torch.onnx.export(
+            model, example, path, dynamic_shapes=({0: "batch"},), optimize=False, verbose=False
+        )
         start = time.perf_counter()
         trainer = onnxtrain.Trainer(path, optimizer=onnxtrain.optim.AdamW(LEARNING_RATE), seed=seed)
         trainer.fit(train, epochs=EPOCHS, batch_size=BATCH_SIZE)

@@ -45,7 +45,8 @@ class Borrowed {
   Borrowed(const nb::tuple& ordered, const nb::dict& named) {
     for (const nb::handle item : ordered) {
       if (!arrays.ordered.emplace_back(borrow(item)).defined()) {
-        throw Error("array " + std::to_string(arrays.ordered.size()) + " is a " + nb::inst_name(item).c_str() +
+        throw Error("array " + std::to_string(arrays.ordered.size()) + " is a " +
+                    nb::inst_name(item).c_str() +
                     " that does not hold real numbers on the CPU. Pass a numeric NumPy array");
       }
     }
@@ -58,13 +59,15 @@ class Borrowed {
   Tensor borrow(nb::handle item) {
     Array array;
     if (!nb::try_cast(item, array, /*convert=*/false) &&
-        !nb::try_cast(nb::module_::import_("onnxtrain._arrays").attr("as_plain_array")(item), array, /*convert=*/false)) {
+        !nb::try_cast(nb::module_::import_("onnxtrain._arrays").attr("as_plain_array")(item), array,
+                      /*convert=*/false)) {
       return {};
     }
     const std::optional<DType> dtype = array.is_valid() ? dtype_of(array) : std::nullopt;
     if (!dtype) return {};
     const size_t rank = array.ndim();
-    return Tensor::view(*dtype, Shape(array.shape_ptr(), array.shape_ptr() + rank), kept_.emplace_back(array).data(),
+    return Tensor::view(*dtype, Shape(array.shape_ptr(), array.shape_ptr() + rank),
+                        kept_.emplace_back(array).data(),
                         Shape(array.stride_ptr(), array.stride_ptr() + rank));
   }
 
@@ -74,9 +77,11 @@ class Borrowed {
 nb::dict to_numpy(const NamedTensors& tensors) {
   nb::dict arrays;
   for (const auto& [name, tensor] : tensors) {
-    const nb::capsule owner(new Tensor(tensor), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+    const nb::capsule owner(new Tensor(tensor),
+                            [](void* held) noexcept { delete static_cast<Tensor*>(held); });
     const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
-    arrays[name.c_str()] = nb::ndarray<nb::numpy>(tensor.data(), shape.size(), shape.data(), owner, nullptr, dlpack_type(tensor.dtype()));
+    arrays[name.c_str()] = nb::ndarray<nb::numpy>(tensor.data(), shape.size(), shape.data(), owner,
+                                                  nullptr, dlpack_type(tensor.dtype()));
   }
   return arrays;
 }
@@ -95,7 +100,8 @@ auto on_batch(Trainer& trainer, const nb::tuple& ordered, const nb::dict& named)
 
 // A path, or a tuple of the ordered and the named arrays.
 Borrowed data_set(nb::handle data) {
-  if (nb::isinstance<nb::tuple>(data)) return {nb::cast<nb::tuple>(data[0]), nb::cast<nb::dict>(data[1])};
+  if (nb::isinstance<nb::tuple>(data))
+    return {nb::cast<nb::tuple>(data[0]), nb::cast<nb::dict>(data[1])};
   Borrowed file{nb::tuple(), nb::dict()};
   const auto path = nb::cast<std::filesystem::path>(data);
   file.arrays = without_gil([&] { return Arrays::load(path); });
@@ -113,9 +119,11 @@ std::function<void()> signal_poller() {
   };
 }
 
-std::vector<EpochRecord> fit(Trainer& trainer, nb::handle data, nb::handle validation, FitOptions options) {
+std::vector<EpochRecord> fit(Trainer& trainer, nb::handle data, nb::handle validation,
+                             FitOptions options) {
   const Borrowed training = data_set(data);
-  const std::optional<Borrowed> held_out = validation.is_none() ? std::nullopt : std::optional(data_set(validation));
+  const std::optional<Borrowed> held_out =
+      validation.is_none() ? std::nullopt : std::optional(data_set(validation));
   if (held_out) options.validation = held_out->arrays;
   options.after_step = signal_poller();
   return without_gil([&] { return trainer.fit(training.arrays, options); });
@@ -133,15 +141,20 @@ void translate_error(const std::exception_ptr& exception, void* error_type) {
 
 void bind_options(nb::module_& module) {
   nb::class_<SGD>(module, "SGD").def(nb::init<double, double, double, double, bool, bool>());
-  nb::class_<AdamW>(module, "AdamW").def(nb::init<double, std::array<double, 2>, double, double, bool, bool>());
+  nb::class_<AdamW>(module, "AdamW")
+      .def(nb::init<double, std::array<double, 2>, double, double, bool, bool>());
   nb::class_<Loss>(module, "Loss")
-      .def(nb::init<std::string, std::optional<int64_t>, std::vector<double>, int64_t, double, std::vector<double>>(),
+      .def(nb::init<std::string, std::optional<int64_t>, std::vector<double>, int64_t, double,
+                    std::vector<double>>(),
            nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
   using Patterns = std::vector<std::string>;
   nb::class_<TrainerOptions>(module, "TrainerOptions")
-      .def(nb::init<Loss, Optimizer, std::string, std::optional<Patterns>, Patterns, uint64_t, std::optional<int>>(),
-           nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none());
-  nb::class_<Console>(module, "Console").def(nb::init<std::function<void(std::string_view)>, bool>(), nb::arg().none(), nb::arg());
+      .def(nb::init<Loss, Optimizer, std::string, std::optional<Patterns>, Patterns, uint64_t,
+                    std::optional<int>>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
+           nb::arg().none());
+  nb::class_<Console>(module, "Console")
+      .def(nb::init<std::function<void(std::string_view)>, bool>(), nb::arg().none(), nb::arg());
   nb::class_<FitOptions>(module, "FitOptions")
       .def(nb::init<>())
       .def_rw("epochs", &FitOptions::epochs)
@@ -152,26 +165,41 @@ void bind_options(nb::module_& module) {
 }
 
 void bind_trainer(nb::module_& module) {
-  nb::class_<Metrics>(module, "Metrics").def_ro("loss", &Metrics::loss).def_ro("accuracy", &Metrics::accuracy);
+  nb::class_<Metrics>(module, "Metrics")
+      .def_ro("loss", &Metrics::loss)
+      .def_ro("accuracy", &Metrics::accuracy);
   nb::class_<EpochRecord>(module, "EpochRecord")
       .def_ro("epoch", &EpochRecord::epoch)
       .def_ro("training", &EpochRecord::training)
       .def_ro("validation", &EpochRecord::validation)
       .def_ro("seconds", &EpochRecord::seconds);
   nb::class_<Trainer>(module, "Trainer")
-      .def_static("from_path", [](const std::filesystem::path& path, const TrainerOptions& options) { return Trainer(path, options); }, WithoutGil())
+      .def_static(
+          "from_path",
+          [](const std::filesystem::path& path, const TrainerOptions& options) {
+            return Trainer(path, options);
+          },
+          WithoutGil())
       .def_static("from_bytes",
                   [](const nb::bytes& model, const TrainerOptions& options) {
-                    const std::span bytes(static_cast<const std::byte*>(model.data()), model.size());
+                    const std::span bytes(static_cast<const std::byte*>(model.data()),
+                                          model.size());
                     return without_gil([&] { return Trainer::from_bytes(bytes, options); });
                   })
       .def("train_step", on_batch<&Trainer::train_step>)
       .def("eval_step", on_batch<&Trainer::eval_step>)
-      .def("gradients", [](Trainer& trainer, const nb::tuple& ordered, const nb::dict& named) {
-        return to_numpy(on_batch<&Trainer::gradients>(trainer, ordered, named));
-      })
-      .def("parameters", [](const Trainer& trainer) { return to_numpy(without_gil([&] { return trainer.parameters(); })); })
-      .def("statistics", [](const Trainer& trainer) { return to_numpy(without_gil([&] { return trainer.statistics(); })); })
+      .def("gradients",
+           [](Trainer& trainer, const nb::tuple& ordered, const nb::dict& named) {
+             return to_numpy(on_batch<&Trainer::gradients>(trainer, ordered, named));
+           })
+      .def("parameters",
+           [](const Trainer& trainer) {
+             return to_numpy(without_gil([&] { return trainer.parameters(); }));
+           })
+      .def("statistics",
+           [](const Trainer& trainer) {
+             return to_numpy(without_gil([&] { return trainer.statistics(); }));
+           })
       .def("step", &Trainer::step, WithoutGil())
       .def("warnings", &Trainer::warnings)
       .def("fit", fit, nb::arg(), nb::arg().none(), nb::arg())

@@ -68,7 +68,7 @@ struct ONNXTRAIN_API Console {
   static Console standard_error();
 
   std::function<void(std::string_view)> write;  ///< Empty for silence.
-  bool is_terminal = false;                     ///< A terminal gets a bar, anything else plain lines.
+  bool is_terminal = false;  ///< A terminal gets a bar, anything else plain lines.
 };
 
 struct FitOptions {

@@ -61,7 +61,8 @@ struct Inspection {
 };
 
 /// Describes a model's inputs and outputs, what would train and why, and its unsupported ops.
-ONNXTRAIN_API Inspection inspect(const std::filesystem::path& model, const TrainerOptions& options = {});
+ONNXTRAIN_API Inspection inspect(const std::filesystem::path& model,
+                                 const TrainerOptions& options = {});
 
 /// Throws the error that writing to `path` would, so that a long run need not end in it.
 ONNXTRAIN_API void check_writable(const std::filesystem::path& path);

@@ -17,12 +17,12 @@ constexpr uint64_t derive_key(uint64_t key, uint64_t salt) {
 
 // 24 random bits for each position. `Word` is uint32_t or a vector of them, and `word` makes one.
 // It is a macro so that it compiles under the instruction set of the code that uses it.
-#define ONNXTRAIN_RANDOM_BITS(bits, position, key, word)                \
-  auto bits = (position) + word(static_cast<uint32_t>(key));            \
-  (bits) = ((bits) ^ ((bits) >> word(16))) * word(0x7feb352dU);         \
-  (bits) = (bits) ^ word(static_cast<uint32_t>((key) >> 32));           \
-  (bits) = ((bits) ^ ((bits) >> word(15))) * word(0x846ca68bU);         \
-  (bits) = ((bits) ^ ((bits) >> word(16))) * word(0x9e3779b1U);         \
+#define ONNXTRAIN_RANDOM_BITS(bits, position, key, word)        \
+  auto bits = (position) + word(static_cast<uint32_t>(key));    \
+  (bits) = ((bits) ^ ((bits) >> word(16))) * word(0x7feb352dU); \
+  (bits) = (bits) ^ word(static_cast<uint32_t>((key) >> 32));   \
+  (bits) = ((bits) ^ ((bits) >> word(15))) * word(0x846ca68bU); \
+  (bits) = ((bits) ^ ((bits) >> word(16))) * word(0x9e3779b1U); \
   (bits) = (bits) >> word(8)
 
 constexpr float kRandomBitsToUnit = 0x1p-24F;

@@ -19,7 +19,10 @@ struct OptimizerFlags {
   onnxtrain::Optimizer settings() const {
     if (name == "sgd") {
       if (betas || eps) throw Error("--betas and --eps are for --optimizer adamw");
-      return onnxtrain::SGD{.lr = lr, .momentum = momentum.value_or(0), .weight_decay = weight_decay.value_or(0), .nesterov = nesterov};
+      return onnxtrain::SGD{.lr = lr,
+                            .momentum = momentum.value_or(0),
+                            .weight_decay = weight_decay.value_or(0),
+                            .nesterov = nesterov};
     }
     if (momentum || nesterov) throw Error("--momentum and --nesterov are for --optimizer sgd");
     const onnxtrain::AdamW defaults;
@@ -49,24 +52,42 @@ struct Flags {
 
 void add_model_flags(CLI::App& command, Flags& flags) {
   command.add_option("model", flags.model, "The ONNX file")->required();
-  command.add_option("--loss", flags.trainer.loss.name, "cross_entropy, mse, l1, bce_with_logits, or a scalar output's name")->capture_default_str();
-  command.add_option("--output", flags.trainer.output, "The model's output for the loss, if it has several");
-  command.add_option("--trainable", flags.trainable, "Train only what matches this name or pattern; repeatable")->allow_extra_args(false);
-  command.add_option("--frozen", flags.trainer.frozen, "Keep what matches this name or pattern; repeatable")->allow_extra_args(false);
+  command
+      .add_option("--loss", flags.trainer.loss.name,
+                  "cross_entropy, mse, l1, bce_with_logits, or a scalar output's name")
+      ->capture_default_str();
+  command.add_option("--output", flags.trainer.output,
+                     "The model's output for the loss, if it has several");
+  command
+      .add_option("--trainable", flags.trainable,
+                  "Train only what matches this name or pattern; repeatable")
+      ->allow_extra_args(false);
+  command
+      .add_option("--frozen", flags.trainer.frozen,
+                  "Keep what matches this name or pattern; repeatable")
+      ->allow_extra_args(false);
 }
 
 void add_loss_flags(CLI::App& command, onnxtrain::Loss& loss) {
   command.option_defaults()->group("Loss");
-  command.add_option("--class-axis", loss.class_axis, "The axis of the classes, where shapes do not tell");
-  command.add_option("--class-weights", loss.class_weights, "A weight for each class, as 1,2,1")->delimiter(',')->allow_extra_args(false);
-  command.add_option("--ignore-index", loss.ignore_index, "The label to leave out")->capture_default_str();
+  command.add_option("--class-axis", loss.class_axis,
+                     "The axis of the classes, where shapes do not tell");
+  command.add_option("--class-weights", loss.class_weights, "A weight for each class, as 1,2,1")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  command.add_option("--ignore-index", loss.ignore_index, "The label to leave out")
+      ->capture_default_str();
   command.add_option("--label-smoothing", loss.label_smoothing, "From 0 to 1");
-  command.add_option("--pos-weight", loss.pos_weight, "The weight of positives in bce_with_logits")->delimiter(',')->allow_extra_args(false);
+  command.add_option("--pos-weight", loss.pos_weight, "The weight of positives in bce_with_logits")
+      ->delimiter(',')
+      ->allow_extra_args(false);
 }
 
 void add_optimizer_flags(CLI::App& command, OptimizerFlags& flags) {
   command.option_defaults()->group("Optimizer");
-  command.add_option("--optimizer", flags.name)->transform(CLI::IsMember({"adamw", "sgd"}, CLI::ignore_case))->capture_default_str();
+  command.add_option("--optimizer", flags.name)
+      ->transform(CLI::IsMember({"adamw", "sgd"}, CLI::ignore_case))
+      ->capture_default_str();
   command.add_option("--lr", flags.lr, "The learning rate")->capture_default_str();
   command.add_option("--weight-decay", flags.weight_decay, "By default 0.01 for adamw, 0 for sgd");
   command.add_option("--betas", flags.betas, "For adamw, as 0.9,0.999")->delimiter(',');
@@ -82,9 +103,12 @@ void add_fit_flags(CLI::App& command, Flags& flags) {
   command.add_option("--epochs", flags.fit.epochs)->capture_default_str();
   command.add_option("--batch-size", flags.fit.batch_size)->capture_default_str();
   command.add_flag("!--no-shuffle", flags.fit.shuffle, "Take the rows in order");
-  command.add_option("--seed", flags.trainer.seed, "For shuffling and dropout")->capture_default_str();
-  command.add_option("--threads", flags.trainer.threads, "By default, all that the process may use");
-  auto* checkpoint = command.add_option("--checkpoint", flags.fit.checkpoint, "Save a checkpoint here after each epoch");
+  command.add_option("--seed", flags.trainer.seed, "For shuffling and dropout")
+      ->capture_default_str();
+  command.add_option("--threads", flags.trainer.threads,
+                     "By default, all that the process may use");
+  auto* checkpoint = command.add_option("--checkpoint", flags.fit.checkpoint,
+                                        "Save a checkpoint here after each epoch");
   command.add_flag("--resume", flags.resume, "Continue from the checkpoint")->needs(checkpoint);
   command.add_flag("-q,--quiet", flags.quiet, "Show no progress");
   add_loss_flags(command, flags.trainer.loss);
@@ -97,7 +121,8 @@ void check_destinations(const Flags& flags) {
     if (path.empty()) continue;
     for (const fs::path& other : taken) {
       if (!other.empty() && weakly_canonical(absolute(path)) == weakly_canonical(absolute(other))) {
-        throw Error("writing '" + path.string() + "' would overwrite another file of this run. Choose a new name");
+        throw Error("writing '" + path.string() +
+                    "' would overwrite another file of this run. Choose a new name");
       }
     }
     onnxtrain::check_writable(taken.emplace_back(path));
@@ -132,7 +157,8 @@ int run(int argc, char** argv) {
   CLI::App& fit_command = *app.add_subcommand("fit", "Train a model and write the result");
   add_model_flags(fit_command, flags);
   add_fit_flags(fit_command, flags);
-  add_model_flags(*app.add_subcommand("inspect", "Show what would train, what would not, and why"), flags);
+  add_model_flags(*app.add_subcommand("inspect", "Show what would train, what would not, and why"),
+                  flags);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

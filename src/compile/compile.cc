@@ -6,11 +6,13 @@
 namespace onnxtrain {
 
 std::unique_ptr<Graph> prepare_for_gradient(const Graph& graph) {
-  return decompose(*recognize(graph), [](const Node& node) { return node.op->gradient == nullptr; });
+  return decompose(*recognize(graph),
+                   [](const Node& node) { return node.op->gradient == nullptr; });
 }
 
 std::shared_ptr<const Schedule> compile(const Graph& graph, const Target& target) {
-  std::unique_ptr<Graph> step = decompose(graph, [&](const Node& node) { return !target.has_kernel(node); });
+  std::unique_ptr<Graph> step =
+      decompose(graph, [&](const Node& node) { return !target.has_kernel(node); });
   step = place_copies(*fuse(*step), target);
   verify(*step);
   return std::make_shared<const Schedule>(std::move(step), target);

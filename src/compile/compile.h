@@ -9,7 +9,8 @@ namespace onnxtrain {
 // Readies a traced forward graph for `differentiate`.
 std::unique_ptr<Graph> prepare_for_gradient(const Graph& graph);
 
-// Takes a whole step through the remaining passes. The result serves any sizes that its guards allow.
+// Takes a whole step through the remaining passes. The result serves any sizes that its guards
+// allow.
 std::shared_ptr<const Schedule> compile(const Graph& graph, const Target& target);
 
 }  // namespace onnxtrain

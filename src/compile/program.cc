@@ -18,7 +18,8 @@ std::optional<Binding> bind(const Graph& graph, std::span<const Tensor> data) {
     const Value input = graph.inputs()[i];
     if (input.dtype() != data[i].dtype() || input.rank() != data[i].rank()) return std::nullopt;
     for (int axis = 0; axis < input.rank(); ++axis) {
-      if (graph.axes()->is_axis(input.dim(axis), sizes.size())) sizes.push_back(data[i].shape()[axis]);
+      if (graph.axes()->is_axis(input.dim(axis), sizes.size()))
+        sizes.push_back(data[i].shape()[axis]);
     }
   }
   std::optional<Binding> binding = graph.axes()->bind(sizes);

@@ -47,7 +47,8 @@ LeftAccess row_access(const Patches& patches) {
   return is_pointwise(patches) ? LeftAccess::kInPlace : LeftAccess::kGatherRows;
 }
 
-LeftBlock patch_rows(const Patches& patches, const float* images, Range rows, Range depth, float* scratch) {
+LeftBlock patch_rows(const Patches& patches, const float* images, Range rows, Range depth,
+                     float* scratch) {
   if (is_pointwise(patches)) {
     const int64_t stride = patches.pixel_stride;
     return {images + rows.begin * stride + depth.begin, stride, 1, stride * kTileRows};
@@ -168,7 +169,8 @@ class InputGrad final : public Operands {
       : conv_(conv), phase_(phase), loops_(loops), buffers_(buffers) {}
 
   LeftBlock left(int64_t group, Range rows, Range depth, float* scratch) const override {
-    return patch_rows(phase_.patches, buffers_.in<float>(0) + group * conv_.outputs, rows, depth, scratch);
+    return patch_rows(phase_.patches, buffers_.in<float>(0) + group * conv_.outputs, rows, depth,
+                      scratch);
   }
 
   void pack_right(int64_t group, Range depth, Range columns, float* packed) const override {
@@ -178,7 +180,8 @@ class InputGrad final : public Operands {
       const int64_t tap = phase_.kernel_tap(k / conv_.outputs, conv_.window.kernel);
       const Matrix b{buffers_.in<float>(1) + group * conv_.outputs, 1, conv_.all_outputs()};
       loops_.pack(b.from(channel, tap * conv_.inputs + columns.begin), count, columns.size(),
-                  packed + (k - depth.begin) * loops_.tile_columns, depth.size() * loops_.tile_columns);
+                  packed + (k - depth.begin) * loops_.tile_columns,
+                  depth.size() * loops_.tile_columns);
       k += count;
     }
   }
@@ -189,7 +192,8 @@ class InputGrad final : public Operands {
     for (int64_t row = 0; row < rows.size(); ++row, cursor.advance()) {
       int64_t pixel = cursor.image;
       for (int axis = 0; axis < ops::kMostWindowAxes; ++axis) {
-        pixel = pixel * window.input[axis] + cursor.place[axis] * window.strides[axis] + phase_.first_pixel[axis];
+        pixel = pixel * window.input[axis] + cursor.place[axis] * window.strides[axis] +
+                phase_.first_pixel[axis];
       }
       addresses[row] = buffers_.out<float>() + (pixel * window.groups + group) * conv_.inputs;
     }
@@ -207,7 +211,9 @@ Kernel prepare_forward(const Signature& signature, ThreadPool& pool) {
   const Gemm gemm({conv.window.groups, conv.output_pixels(), conv.outputs, conv.patches.columns()},
                   row_access(conv.patches), pool);
   const bool biased = signature.inputs.size() > 2;
-  return {[=](Buffers buffers, std::byte* scratch) { gemm.run(Forward(conv, gemm.loops(), buffers, biased), scratch); },
+  return {[=](Buffers buffers, std::byte* scratch) {
+            gemm.run(Forward(conv, gemm.loops(), buffers, biased), scratch);
+          },
           gemm.scratch_bytes()};
 }
 
@@ -215,25 +221,30 @@ Kernel prepare_weight_grad(const Signature& signature, ThreadPool& pool) {
   const Conv conv(signature, signature.inputs[0], signature.inputs[1]);
   const Gemm gemm({conv.window.groups, conv.patches.columns(), conv.outputs, conv.output_pixels()},
                   LeftAccess::kGatherColumns, pool);
-  return {[=](Buffers buffers, std::byte* scratch) { gemm.run(WeightGrad(conv, gemm.loops(), buffers), scratch); },
+  return {[=](Buffers buffers, std::byte* scratch) {
+            gemm.run(WeightGrad(conv, gemm.loops(), buffers), scratch);
+          },
           gemm.scratch_bytes()};
 }
 
 Kernel prepare_input_grad(const Signature& signature, ThreadPool& pool) {
   const Conv conv(signature, signature.outputs[0], signature.inputs[0]);
   Triple remainders{};
-  std::ranges::transform(conv.window.strides, conv.window.input, remainders.begin(), std::ranges::min);
+  std::ranges::transform(conv.window.strides, conv.window.input, remainders.begin(),
+                         std::ranges::min);
   std::vector<std::pair<StridePhase, Gemm>> phases;
   int64_t scratch_bytes = 0;
   for (int64_t i = 0; i < WindowSizes::volume(remainders); ++i) {
     const StridePhase phase(conv, WindowSizes::unravel(i, remainders));
     const int64_t pixels = conv.images * WindowSizes::volume(phase.patches.grid);
-    phases.emplace_back(phase, Gemm({conv.window.groups, pixels, conv.inputs, phase.patches.columns()},
-                                    row_access(phase.patches), pool));
+    phases.emplace_back(phase,
+                        Gemm({conv.window.groups, pixels, conv.inputs, phase.patches.columns()},
+                             row_access(phase.patches), pool));
     scratch_bytes = std::max(scratch_bytes, phases.back().second.scratch_bytes());
   }
   return {[conv, phases = std::move(phases)](Buffers buffers, std::byte* scratch) {
-            for (const auto& [phase, gemm] : phases) gemm.run(InputGrad(conv, phase, gemm.loops(), buffers), scratch);
+            for (const auto& [phase, gemm] : phases)
+              gemm.run(InputGrad(conv, phase, gemm.loops(), buffers), scratch);
           },
           scratch_bytes};
 }

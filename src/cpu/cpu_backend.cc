@@ -30,14 +30,17 @@ class CpuBackend final : public Backend {
 
   bool may_overwrite(const Node& node, int output, int input) const override {
     const KernelRule* rule = rule_for(node);
-    return rule != nullptr && rule->may_overwrite != nullptr && rule->may_overwrite(node, output, input);
+    return rule != nullptr && rule->may_overwrite != nullptr &&
+           rule->may_overwrite(node, output, input);
   }
 
   Kernel prepare(const Signature& signature) override {
     if (const KernelRule* rule = rule_for(*signature.node)) return rule->prepare(signature, pool_);
     const Op& op = *signature.node->op;
     if (op.evaluate == nullptr) fail("internal error: {} reached the CPU with no kernel", op.name);
-    return {[signature, evaluate = op.evaluate](Buffers buffers, std::byte*) { evaluate(signature, buffers); }};
+    return {[signature, evaluate = op.evaluate](Buffers buffers, std::byte*) {
+      evaluate(signature, buffers);
+    }};
   }
 
   std::shared_ptr<std::byte> allocate(int64_t bytes) override { return onnxtrain::allocate(bytes); }

@@ -49,7 +49,8 @@ struct Blocks {
   int64_t per_row = 0;  // Zero if blocks are whole rows.
 
   Blocks() = default;
-  Blocks(int64_t elements, int64_t row_length, int64_t most) : total(elements), row(std::max<int64_t>(row_length, 1)) {
+  Blocks(int64_t elements, int64_t row_length, int64_t most)
+      : total(elements), row(std::max<int64_t>(row_length, 1)) {
     if (row > most / 2) {
       size = padded_floats(ceil_div(row, ceil_div(row, most)));
       per_row = ceil_div(row, size);
@@ -90,12 +91,15 @@ class FusedKernel {
   int64_t scratch_bytes() const { return tasks_.count() * task_bytes_; }
 
   void operator()(Buffers buffers, std::byte* scratch) const {
-    tasks_.run([&](Range blocks, int64_t task) { run_task(buffers, blocks, scratch + task * task_bytes_); });
+    tasks_.run([&](Range blocks, int64_t task) {
+      run_task(buffers, blocks, scratch + task * task_bytes_);
+    });
     for (const Sum& sum : sums_) {
       float* total = buffers.out<float>(sum.output);
       std::memcpy(total, scratch + sum.totals, float_bytes(blocks_.row));
       for (int64_t task = 1; task < tasks_.count(); ++task) {
-        add_(total, reinterpret_cast<float*>(scratch + task * task_bytes_ + sum.totals), blocks_.row);
+        add_(total, reinterpret_cast<float*>(scratch + task * task_bytes_ + sum.totals),
+             blocks_.row);
       }
     }
   }
@@ -145,12 +149,15 @@ class FusedKernel {
       if (body.outputs[i].is(ops::kReduceSum)) row = signature.outputs[i].size();
     }
     const int64_t arrays = std::ssize(inputs_) + std::ssize(body.outputs) + 2;
-    blocks_ = Blocks(total, row, std::clamp<int64_t>(kBlockBudget / float_bytes(arrays) / 64 * 64, 256, 1024));
+    blocks_ = Blocks(total, row,
+                     std::clamp<int64_t>(kBlockBudget / float_bytes(arrays) / 64 * 64, 256, 1024));
   }
 
   void choose_access(Input& input) {
     const std::vector<StridedWalk::Axis>& axes = input.walk.axes();
-    const int64_t period = axes[0].from_stride == 0 ? blocks_.total / std::max<int64_t>(axes[0].size, 1) : blocks_.total;
+    const int64_t period = axes[0].from_stride == 0
+                               ? blocks_.total / std::max<int64_t>(axes[0].size, 1)
+                               : blocks_.total;
     const bool contiguous = input.walk.inner().from_stride == 1;
     if (contiguous && axes.size() == 1) {
       input.access = Access::kDense;
@@ -163,7 +170,9 @@ class FusedKernel {
     }
   }
 
-  int64_t reserve(int64_t bytes) { return std::exchange(task_bytes_, task_bytes_ + round_up(bytes, kAlignment)); }
+  int64_t reserve(int64_t bytes) {
+    return std::exchange(task_bytes_, task_bytes_ + round_up(bytes, kAlignment));
+  }
 
   void add_instructions(const Signature& signature) {
     const Graph& body = *signature.attrs().body;
@@ -175,11 +184,13 @@ class FusedKernel {
     };
     for (const Node& node : body.nodes()) {
       if (node.op == &kInput) continue;
-      Instruction& instruction = instructions_.emplace_back(Instruction{.result = node.first_value});
+      Instruction& instruction =
+          instructions_.emplace_back(Instruction{.result = node.first_value});
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         const Value input = node.inputs[i];
         instruction.operands[i] = input.id();
-        if (last_reader[input.id()] != node.id || input.is(kInput) || output_index(input) >= 0) continue;
+        if (last_reader[input.id()] != node.id || input.is(kInput) || output_index(input) >= 0)
+          continue;
         spare_by_width[size_of(input.dtype())].push_back(values_[input.id()]);
         last_reader[input.id()] = -1;
       }
@@ -216,14 +227,17 @@ class FusedKernel {
 
   void run_task(Buffers buffers, Range blocks, std::byte* scratch) const {
     Pointers pointers;  // NOLINT(*-member-init): one is set for each value.
-    for (size_t value = 0; value < values_.size(); ++value) pointers[value] = scratch + values_[value];
+    for (size_t value = 0; value < values_.size(); ++value)
+      pointers[value] = scratch + values_[value];
     for (size_t i = 0; i < inputs_.size(); ++i) {
       const Input& input = inputs_[i];
       if (input.access != Access::kRepeating) continue;
-      input.walk.copy(buffers.in(i), pointers[input.value], input.width, 0, std::min(blocks_.size, blocks_.total));
+      input.walk.copy(buffers.in(i), pointers[input.value], input.width, 0,
+                      std::min(blocks_.size, blocks_.total));
     }
     for (const Sum& sum : sums_) std::memset(scratch + sum.totals, 0, float_bytes(sum_length()));
-    for (int64_t block = blocks.begin; block < blocks.end; ++block) run_block(buffers, blocks_[block], pointers);
+    for (int64_t block = blocks.begin; block < blocks.end; ++block)
+      run_block(buffers, blocks_[block], pointers);
     for (const Sum& sum : sums_) fold_rows(reinterpret_cast<float*>(scratch + sum.totals));
   }
 
@@ -236,12 +250,15 @@ class FusedKernel {
       } else if (input.access == Access::kContiguous) {
         pointers[input.value] = data + input.walk.from_offset(block.begin) * input.width;
       } else if (input.access == Access::kGathered) {
-        input.walk.copy(data, pointers[input.value] - block.begin * input.width, input.width, block.begin, block.end);
+        input.walk.copy(data, pointers[input.value] - block.begin * input.width, input.width,
+                        block.begin, block.end);
       }
     }
-    for (const Output& output : outputs_) pointers[output.value] = buffers.out(output.index) + block.begin * output.width;
+    for (const Output& output : outputs_)
+      pointers[output.value] = buffers.out(output.index) + block.begin * output.width;
     for (const Instruction& instruction : instructions_) {
-      const std::array<const void*, 3> operands{pointers[instruction.operands[0]], pointers[instruction.operands[1]],
+      const std::array<const void*, 3> operands{pointers[instruction.operands[0]],
+                                                pointers[instruction.operands[1]],
                                                 pointers[instruction.operands[2]]};
       auto* result = reinterpret_cast<float*>(pointers[instruction.result]);
       if (instruction.loop != nullptr) {
@@ -249,16 +266,19 @@ class FusedKernel {
       } else if (instruction.draw >= 0) {
         draw(draws_[instruction.draw], buffers, block, result);
       } else {
-        add_(result + block.begin % blocks_.row, static_cast<const float*>(operands[0]), block.size());
+        add_(result + block.begin % blocks_.row, static_cast<const float*>(operands[0]),
+             block.size());
       }
     }
   }
 
   void draw(const Draw& draw, Buffers buffers, Range block, float* result) const {
     const uint64_t key = derive_key(*buffers.in<uint64_t>(draw.key), draw.stream);
-    draw.positions.for_each_run(block.begin, block.end, [&](int64_t position, int64_t to, int64_t count) {
-      loops_->uniform(key, position, draw.positions.inner().from_stride, result + to - block.begin, count);
-    });
+    draw.positions.for_each_run(block.begin, block.end,
+                                [&](int64_t position, int64_t to, int64_t count) {
+                                  loops_->uniform(key, position, draw.positions.inner().from_stride,
+                                                  result + to - block.begin, count);
+                                });
   }
 
   // Adds the rows of a block's running totals into the first, by halves.
@@ -295,7 +315,8 @@ bool may_overwrite(const Node& node, int output, int input) {
          last_readers(body)[body.inputs()[input].id()] <= written.node().id;
 }
 
-const bool kAdded = add_kernels({{ONNXTRAIN_FOR_OP(kFused), prepare, true, kAllInputs, may_overwrite}});
+const bool kAdded =
+    add_kernels({{ONNXTRAIN_FOR_OP(kFused), prepare, true, kAllInputs, may_overwrite}});
 
 }  // namespace
 }  // namespace onnxtrain::cpu

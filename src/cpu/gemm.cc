@@ -54,20 +54,24 @@ Gemm::Gemm(Sizes sizes, LeftAccess access, ThreadPool& pool)
       access_(access),
       pool_(&pool),
       loops_(&matrix_loops()),
-      threads_(std::clamp<int64_t>(partial_floats() * sizes.depth / (kLeastSharedWork / 2), 1, pool.threads())),
+      threads_(std::clamp<int64_t>(partial_floats() * sizes.depth / (kLeastSharedWork / 2), 1,
+                                   pool.threads())),
       block_depth_(std::clamp<int64_t>(sizes.depth, 1, kMostDepth)),
       split_(choose_split()),
       block_columns_(ceil_div(ceil_div(sizes.columns, loops_->tile_columns), split_.columns) *
                      loops_->tile_columns) {
   // Gathering a column has a fixed cost, so a narrow B gives its room in the cache to a taller A.
   const bool narrow = right_floats() <= right_block_budget() / 2;
-  block_rows_ = access == LeftAccess::kGatherRows ? kTileRows : narrow ? kMostLeftRows : kMostLeftRows / 3;
+  block_rows_ = access == LeftAccess::kGatherRows ? kTileRows
+                : narrow                          ? kMostLeftRows
+                                                  : kMostLeftRows / 3;
 }
 
 double Gemm::estimated_cycles(Split split) const {
   const int64_t width = loops_->tile_columns;
   const auto rows = static_cast<double>(ceil_div(sizes_.rows, split.rows));
-  const auto columns = static_cast<double>(ceil_div(ceil_div(sizes_.columns, width), split.columns) * width);
+  const auto columns =
+      static_cast<double>(ceil_div(ceil_div(sizes_.columns, width), split.columns) * width);
   const auto depth = static_cast<double>(ceil_div(sizes_.depth, split.depth));
   const double left_cost = access_ == LeftAccess::kInPlace ? 0.25 : 1;
   const double task = depth * (rows * columns / 16 + columns / 2 + rows * left_cost);
@@ -79,13 +83,15 @@ double Gemm::estimated_cycles(Split split) const {
 // partial results. Each candidate gives every thread the same number of tasks.
 Gemm::Split Gemm::choose_split() const {
   const int64_t panels = ceil_div(sizes_.columns, loops_->tile_columns);
-  const int64_t panels_in_cache = std::max<int64_t>(right_block_budget() / block_depth_ / loops_->tile_columns, 1);
+  const int64_t panels_in_cache =
+      std::max<int64_t>(right_block_budget() / block_depth_ / loops_->tile_columns, 1);
   const int64_t fewest = ceil_div(panels, panels_in_cache);
   Split best{.columns = fewest};
   for (int64_t columns = fewest; columns <= std::min(panels, fewest + threads_ - 1); ++columns) {
     const int64_t more = threads_ / std::gcd(threads_, sizes_.batch * columns);
-    for (const Split split : {Split{std::min(more, ceil_div(sizes_.rows, kTileRows)), columns, 1},
-                              Split{1, columns, std::min(more, ceil_div(sizes_.depth + 1, kMostDepth))}}) {
+    for (const Split split :
+         {Split{std::min(more, ceil_div(sizes_.rows, kTileRows)), columns, 1},
+          Split{1, columns, std::min(more, ceil_div(sizes_.depth + 1, kMostDepth))}}) {
       if (estimated_cycles(split) < estimated_cycles(best)) best = split;
     }
   }
@@ -130,11 +136,13 @@ void Gemm::run_task(const Operands& operands, const Task& task, float* scratch) 
   const int64_t blocks = std::max<int64_t>(ceil_div(task.depth.size(), kMostDepth), 1);
   for (int64_t block = 0; block < blocks; ++block) {
     const Range part = part_of(task.depth.size(), blocks, block, /*unit=*/16);
-    multiply_block(operands, task, {task.depth.begin + part.begin, task.depth.begin + part.end}, scratch);
+    multiply_block(operands, task, {task.depth.begin + part.begin, task.depth.begin + part.end},
+                   scratch);
   }
 }
 
-void Gemm::multiply_block(const Operands& operands, const Task& task, Range depth, float* scratch) const {
+void Gemm::multiply_block(const Operands& operands, const Task& task, Range depth,
+                          float* scratch) const {
   operands.pack_right(task.batch, depth, task.columns, scratch);
   const float* bias = depth.begin == 0 ? operands.bias(task.batch) : nullptr;
   TileRow tiles{.b = scratch,

@@ -64,12 +64,15 @@ class Gemm {
 
   Split choose_split() const;
   double estimated_cycles(Split split) const;
-  int64_t tasks(Split split) const { return sizes_.batch * split.rows * split.columns * split.depth; }
+  int64_t tasks(Split split) const {
+    return sizes_.batch * split.rows * split.columns * split.depth;
+  }
   int64_t right_floats() const;
   int64_t thread_floats() const;
   int64_t partial_floats() const { return sizes_.batch * sizes_.rows * sizes_.columns; }
   void run_task(const Operands& operands, const Task& task, float* scratch) const;
-  void multiply_block(const Operands& operands, const Task& task, Range depth, float* scratch) const;
+  void multiply_block(const Operands& operands, const Task& task, Range depth,
+                      float* scratch) const;
   void add_partials(const Operands& operands, const float* partials) const;
 
   Sizes sizes_;

@@ -14,7 +14,8 @@ Kernel prepare_gather(const Signature& signature, ThreadPool& pool) {
   return {[=](Buffers buffers, std::byte*) {
     tasks.run([&](Range rows, int64_t) {
       const auto* indices = buffers.in<int64_t>(1);
-      const float* table = buffers.in<float>(0) + rows.begin / sizes.count * sizes.length * sizes.inner;
+      const float* table =
+          buffers.in<float>(0) + rows.begin / sizes.count * sizes.length * sizes.inner;
       auto* y = buffers.out<float>();
       for (int64_t row = rows.begin, i = row % sizes.count; row < rows.end; ++row) {
         if (sizes.inner == 1) {
@@ -34,7 +35,8 @@ Kernel prepare_gather(const Signature& signature, ThreadPool& pool) {
 // Each task owns some rows of the table and picks out their updates, in order.
 Kernel prepare_scatter_add(const Signature& signature, ThreadPool& pool) {
   const ops::TableSizes sizes(signature, signature.outputs[0]);
-  const Tasks tasks(pool, sizes.outer * sizes.length, signature.outputs[0].size() + signature.inputs[0].size() * 2,
+  const Tasks tasks(pool, sizes.outer * sizes.length,
+                    signature.outputs[0].size() + signature.inputs[0].size() * 2,
                     /*most_per_thread=*/1);
   return {[=, add = Accumulate(ops::kAdd)](Buffers buffers, std::byte*) {
     tasks.run([&](Range owned, int64_t) {

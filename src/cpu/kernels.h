@@ -5,7 +5,8 @@
 
 namespace onnxtrain::cpu {
 
-// A tuned kernel. Where there is none, a primitive runs its plain loop and a composite is decomposed.
+// A tuned kernel. Where there is none, a primitive runs its plain loop and a composite is
+// decomposed.
 struct KernelRule {
   const Op& (*op)();
   Kernel (*prepare)(const Signature& signature, ThreadPool& pool);

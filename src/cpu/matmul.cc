@@ -52,7 +52,8 @@ class MatMulOperands final : public Operands {
       return {a.data, a.row_stride, a.column_stride, a.row_stride * kTileRows};
     }
     const LeftBlock block = column_block(scratch, depth.size());
-    for (int64_t k = 0; k < depth.size(); ++k) set_left_column(block, k, a.from(0, k).data, rows.size());
+    for (int64_t k = 0; k < depth.size(); ++k)
+      set_left_column(block, k, a.from(0, k).data, rows.size());
     return block;
   }
 
@@ -63,11 +64,14 @@ class MatMulOperands final : public Operands {
 
   void locate(int64_t batch, Range rows, float** addresses) const override {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      *addresses++ = buffers_.out<float>() + (batch * layout_.sizes.rows + row) * layout_.sizes.columns;
+      *addresses++ =
+          buffers_.out<float>() + (batch * layout_.sizes.rows + row) * layout_.sizes.columns;
     }
   }
 
-  const float* bias(int64_t /*batch*/) const override { return biased_ ? buffers_.in<float>(2) : nullptr; }
+  const float* bias(int64_t /*batch*/) const override {
+    return biased_ ? buffers_.in<float>(2) : nullptr;
+  }
 
  private:
   Matrix matrix(int input, Matrix strides, const StridedWalk& batches, int64_t batch) const {

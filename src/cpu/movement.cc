@@ -17,7 +17,8 @@ class StridedCopy {
         width_(size_of(from.dtype)),
         tasks_(pool, walk_.size(), walk_.size() * 2) {
     const auto contiguous = std::ranges::find(walk_.axes(), 1, &StridedWalk::Axis::from_stride);
-    if (width_ == sizeof(float) && walk_.inner().to_stride == 1 && contiguous < walk_.axes().end() - 1) {
+    if (width_ == sizeof(float) && walk_.inner().to_stride == 1 &&
+        contiguous < walk_.axes().end() - 1) {
       plan_transposes(contiguous - walk_.axes().begin(), pool);
     }
   }
@@ -50,7 +51,8 @@ class StridedCopy {
     }
     const int64_t work = walk_.size() * 4;
     walk_ = StridedWalk(shape, from_strides, to_strides);
-    tasks_ = Tasks(pool, walk_.size() * ceil_div(rows_.size, kTile) * ceil_div(columns_.size, kTile), work);
+    tasks_ = Tasks(
+        pool, walk_.size() * ceil_div(rows_.size, kTile) * ceil_div(columns_.size, kTile), work);
     loops_ = &matrix_loops();
   }
 
@@ -85,17 +87,20 @@ Kernel prepare_pad(const Signature& signature, ThreadPool& pool) {
   return {[copy = StridedCopy(signature.inputs[0], view.strides, pool),
            offset = view.offset * static_cast<int64_t>(size_of(output.dtype)),
            zeroing = Tasks(pool, output.byte_size(), output.size())](Buffers buffers, std::byte*) {
-    zeroing.run([&](Range bytes, int64_t) { std::memset(buffers.out() + bytes.begin, 0, bytes.size()); });
+    zeroing.run(
+        [&](Range bytes, int64_t) { std::memset(buffers.out() + bytes.begin, 0, bytes.size()); });
     copy(buffers.in(0), buffers.out() + offset);
   }};
 }
 
 Kernel prepare_concat(const Signature& signature, ThreadPool& pool) {
   std::vector<StridedCopy> copies;
-  for (const Layout& part : signature.inputs) copies.emplace_back(part, signature.outputs[0].strides, pool);
+  for (const Layout& part : signature.inputs)
+    copies.emplace_back(part, signature.outputs[0].strides, pool);
   return {[copies = std::move(copies), offsets = ops::concat_offsets(signature),
            width = size_of(signature.outputs[0].dtype)](Buffers buffers, std::byte*) {
-    for (size_t i = 0; i < copies.size(); ++i) copies[i](buffers.in(i), buffers.out() + offsets[i] * width);
+    for (size_t i = 0; i < copies.size(); ++i)
+      copies[i](buffers.in(i), buffers.out() + offsets[i] * width);
   }};
 }
 

@@ -4,7 +4,8 @@
 
 namespace onnxtrain::cpu {
 
-Patches::Reader::Reader(const Patches& patches, const float* images, int64_t first_row, Range columns)
+Patches::Reader::Reader(const Patches& patches, const float* images, int64_t first_row,
+                        Range columns)
     : patches_(patches),
       images_(images),
       cursor_(patches.grid, first_row),

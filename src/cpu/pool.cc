@@ -38,10 +38,12 @@ Kernel prepare_max_pool(const Signature& signature, ThreadPool& pool) {
               int32_t* pixels = reinterpret_cast<int32_t*>(scratch) + task * padded_floats(p.taps);
               for (int64_t to = outputs.begin; to < outputs.end; ++to) {
                 int64_t count = 0;
-                p.window.for_each_tap(to % p.output_pixels,
-                                      [&](int64_t, int64_t from) { pixels[count++] = static_cast<int32_t>(from); });
-                max_of_pixels(buffers.in<float>(0) + p.image_start(to / p.output_pixels), pixels, count, p.channels,
-                              buffers.out<float>(0) + to * p.channels, buffers.out<int32_t>(1) + to * p.channels);
+                p.window.for_each_tap(to % p.output_pixels, [&](int64_t, int64_t from) {
+                  pixels[count++] = static_cast<int32_t>(from);
+                });
+                max_of_pixels(buffers.in<float>(0) + p.image_start(to / p.output_pixels), pixels,
+                              count, p.channels, buffers.out<float>(0) + to * p.channels,
+                              buffers.out<int32_t>(1) + to * p.channels);
               }
             });
           },
@@ -67,13 +69,16 @@ Kernel prepare_max_unpool(const Signature& signature, ThreadPool& pool) {
 
 Kernel prepare_sum_pool(const Signature& signature, ThreadPool& pool) {
   const Pooling p(signature);
-  return {[p, tasks = p.by_output_pixel(pool), add = Accumulate(ops::kAdd)](Buffers buffers, std::byte*) {
+  return {[p, tasks = p.by_output_pixel(pool), add = Accumulate(ops::kAdd)](Buffers buffers,
+                                                                            std::byte*) {
     tasks.run([&](Range outputs, int64_t) {
       for (int64_t to = outputs.begin; to < outputs.end; ++to) {
         const float* x = buffers.in<float>(0) + p.image_start(to / p.output_pixels);
         float* y = buffers.out<float>() + to * p.channels;
         std::fill_n(y, p.channels, 0.0F);
-        p.window.for_each_tap(to % p.output_pixels, [&](int64_t, int64_t from) { add(y, x + from * p.channels, p.channels); });
+        p.window.for_each_tap(to % p.output_pixels, [&](int64_t, int64_t from) {
+          add(y, x + from * p.channels, p.channels);
+        });
       }
     });
   }};
@@ -88,7 +93,8 @@ Kernel prepare_sum_unpool(const Signature& signature, ThreadPool& pool) {
         std::fill_n(x, p.image_start(1), 0.0F);
         for (int64_t to = 0; to < p.output_pixels; ++to) {
           const float* y = buffers.in<float>(0) + (image * p.output_pixels + to) * p.channels;
-          p.window.for_each_tap(to, [&](int64_t, int64_t from) { add(x + from * p.channels, y, p.channels); });
+          p.window.for_each_tap(
+              to, [&](int64_t, int64_t from) { add(x + from * p.channels, y, p.channels); });
         }
       }
     });

@@ -29,10 +29,12 @@ Kernel prepare_reduction(const Signature& signature, ThreadPool& pool, Reducer r
     const auto* x = buffers.in<float>(0);
     auto* y = buffers.out<float>();
     tasks.run([&](Range part, int64_t) {
-      std::fill(y + part.begin * outputs_per_slab, y + part.end * outputs_per_slab, reducer.identity);
+      std::fill(y + part.begin * outputs_per_slab, y + part.end * outputs_per_slab,
+                reducer.identity);
       walk.for_each_run(part.begin * inputs_per_slab, part.end * inputs_per_slab,
                         [&](int64_t from, int64_t to, int64_t count) {
-                          if (walk.inner().to_stride != 0) return reducer.combine(y + to, x + from, count);
+                          if (walk.inner().to_stride != 0)
+                            return reducer.combine(y + to, x + from, count);
                           const float row = reducer.reduce_row(x + from, count);
                           if (outputs_per_slab * count == inputs_per_slab) {
                             y[to] = row;
@@ -49,11 +51,13 @@ Kernel prepare_sum(const Signature& signature, ThreadPool& pool) {
 }
 
 Kernel prepare_max(const Signature& signature, ThreadPool& pool) {
-  return prepare_reduction(signature, pool, {-INFINITY, Accumulate(ops::kMaximum), row_loops().greatest});
+  return prepare_reduction(signature, pool,
+                           {-INFINITY, Accumulate(ops::kMaximum), row_loops().greatest});
 }
 
 Kernel prepare_min(const Signature& signature, ThreadPool& pool) {
-  return prepare_reduction(signature, pool, {INFINITY, Accumulate(ops::kMinimum), row_loops().least});
+  return prepare_reduction(signature, pool,
+                           {INFINITY, Accumulate(ops::kMinimum), row_loops().least});
 }
 
 // All the inputs share one fork. Each task takes the same part of every input, as the kernels
@@ -72,13 +76,15 @@ Kernel prepare_squared_norms(const Signature& signature, ThreadPool& pool) {
                 const Range part = part_of(sizes[i], tasks.count(), task, padded_floats(1));
                 double total = 0;
                 for (int64_t at = part.begin; at < part.end; at += kChunk) {
-                  total += sum_of_squares(buffers.in<float>(i) + at, std::min(kChunk, part.end - at));
+                  total +=
+                      sum_of_squares(buffers.in<float>(i) + at, std::min(kChunk, part.end - at));
                 }
                 partials[task * count + i] = total;
               }
             });
             std::fill_n(buffers.out<double>(), count, 0.0);
-            for (int64_t i = 0; i < tasks.count() * count; ++i) buffers.out<double>()[i % count] += partials[i];
+            for (int64_t i = 0; i < tasks.count() * count; ++i)
+              buffers.out<double>()[i % count] += partials[i];
           },
           tasks.count() * count * static_cast<int64_t>(sizeof(double))};
 }

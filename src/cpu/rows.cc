@@ -18,7 +18,9 @@ struct Rows {
 
   Rows(const Signature& signature, ThreadPool& pool)
       : width(signature.inputs[0].shape.back()),
-        tasks(pool, element_count(std::span(signature.inputs[0].shape).first(signature.inputs[0].rank() - 1)),
+        tasks(pool,
+              element_count(
+                  std::span(signature.inputs[0].shape).first(signature.inputs[0].rank() - 1)),
               signature.inputs[0].size() * 8) {}
 
   // Calls body(row, offset of the row, task).
@@ -31,10 +33,12 @@ struct Rows {
 };
 
 Kernel prepare_softmax(const Signature& signature, ThreadPool& pool) {
-  const bool zero_if_masked = static_cast<ops::MaskedRows>(signature.attrs().ints[0]) == ops::MaskedRows::kZero;
+  const bool zero_if_masked =
+      static_cast<ops::MaskedRows>(signature.attrs().ints[0]) == ops::MaskedRows::kZero;
   return {[rows = Rows(signature, pool), zero_if_masked](Buffers buffers, std::byte*) {
     rows.for_each([&](int64_t, int64_t at, int64_t) {
-      rows.loops->softmax(buffers.in<float>(0) + at, buffers.out<float>() + at, rows.width, zero_if_masked);
+      rows.loops->softmax(buffers.in<float>(0) + at, buffers.out<float>() + at, rows.width,
+                          zero_if_masked);
     });
   }};
 }
@@ -42,7 +46,8 @@ Kernel prepare_softmax(const Signature& signature, ThreadPool& pool) {
 Kernel prepare_softmax_grad(const Signature& signature, ThreadPool& pool) {
   return {[rows = Rows(signature, pool)](Buffers buffers, std::byte*) {
     rows.for_each([&](int64_t, int64_t at, int64_t) {
-      rows.loops->softmax_grad(buffers.in<float>(0) + at, buffers.in<float>(1) + at, buffers.out<float>() + at, rows.width);
+      rows.loops->softmax_grad(buffers.in<float>(0) + at, buffers.in<float>(1) + at,
+                               buffers.out<float>() + at, rows.width);
     });
   }};
 }
@@ -59,8 +64,9 @@ Kernel prepare_layer_norm(const Signature& signature, ThreadPool& pool) {
   const auto epsilon = static_cast<float>(signature.attrs().floats[0]);
   return {[rows = Rows(signature, pool), epsilon](Buffers buffers, std::byte*) {
     rows.for_each([&](int64_t row, int64_t at, int64_t) {
-      rows.loops->layer_norm({buffers.in<float>(0) + at, buffers.in<float>(1), rows.width}, buffers.in<float>(2),
-                             epsilon, buffers.out<float>(0) + at, buffers.out<float>(1) + row, buffers.out<float>(2) + row);
+      rows.loops->layer_norm({buffers.in<float>(0) + at, buffers.in<float>(1), rows.width},
+                             buffers.in<float>(2), epsilon, buffers.out<float>(0) + at,
+                             buffers.out<float>(1) + row, buffers.out<float>(2) + row);
     });
   }};
 }
@@ -73,11 +79,14 @@ Kernel prepare_layer_norm_grad(const Signature& signature, ThreadPool& pool) {
   return {[=, add = Accumulate(ops::kAdd)](Buffers buffers, std::byte* scratch) {
             auto* sums = static_cast<float*>(std::memset(scratch, 0, scratch_bytes));
             rows.for_each([&](int64_t row, int64_t at, int64_t task) {
-              rows.loops->layer_norm_grad({buffers.in<float>(1) + at, buffers.in<float>(2), rows.width},
-                                          buffers.in<float>(0) + at, buffers.in<float>(3)[row], buffers.in<float>(4)[row],
-                                          buffers.out<float>(0) + at, sums + 2 * task * stride, sums + (2 * task + 1) * stride);
+              rows.loops->layer_norm_grad(
+                  {buffers.in<float>(1) + at, buffers.in<float>(2), rows.width},
+                  buffers.in<float>(0) + at, buffers.in<float>(3)[row], buffers.in<float>(4)[row],
+                  buffers.out<float>(0) + at, sums + 2 * task * stride,
+                  sums + (2 * task + 1) * stride);
             });
-            for (int64_t task = 1; task < rows.tasks.count(); ++task) add(sums, sums + 2 * task * stride, 2 * stride);
+            for (int64_t task = 1; task < rows.tasks.count(); ++task)
+              add(sums, sums + 2 * task * stride, 2 * stride);
             std::copy_n(sums, rows.width, buffers.out<float>(1));
             std::copy_n(sums + stride, rows.width, buffers.out<float>(2));
           },
@@ -90,11 +99,21 @@ bool overwrites_rows(const Node& node, int output, int input) {
 }
 
 const bool kAdded = add_kernels({
-    {.op = ONNXTRAIN_FOR_OP(kSoftmax), .prepare = prepare_softmax, .may_overwrite = overwrites_rows},
-    {.op = ONNXTRAIN_FOR_OP(kSoftmaxGrad), .prepare = prepare_softmax_grad, .may_overwrite = overwrites_rows},
-    {.op = ONNXTRAIN_FOR_OP(kLogSoftmax), .prepare = prepare_log_softmax, .may_overwrite = overwrites_rows},
-    {.op = ONNXTRAIN_FOR_OP(kLayerNorm), .prepare = prepare_layer_norm, .may_overwrite = overwrites_rows},
-    {.op = ONNXTRAIN_FOR_OP(kLayerNormGrad), .prepare = prepare_layer_norm_grad, .may_overwrite = overwrites_rows},
+    {.op = ONNXTRAIN_FOR_OP(kSoftmax),
+     .prepare = prepare_softmax,
+     .may_overwrite = overwrites_rows},
+    {.op = ONNXTRAIN_FOR_OP(kSoftmaxGrad),
+     .prepare = prepare_softmax_grad,
+     .may_overwrite = overwrites_rows},
+    {.op = ONNXTRAIN_FOR_OP(kLogSoftmax),
+     .prepare = prepare_log_softmax,
+     .may_overwrite = overwrites_rows},
+    {.op = ONNXTRAIN_FOR_OP(kLayerNorm),
+     .prepare = prepare_layer_norm,
+     .may_overwrite = overwrites_rows},
+    {.op = ONNXTRAIN_FOR_OP(kLayerNormGrad),
+     .prepare = prepare_layer_norm_grad,
+     .may_overwrite = overwrites_rows},
 });
 
 }  // namespace

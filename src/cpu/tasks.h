@@ -34,7 +34,8 @@ class Tasks {
     constexpr int64_t kLeastWork = 1 << 15;
     const int64_t threads = pool.threads();
     const int64_t wanted = std::min(work / kLeastWork, threads * most_per_thread);
-    count_ = std::max<int64_t>(std::min(items, wanted > threads ? wanted / threads * threads : wanted), 1);
+    count_ = std::max<int64_t>(
+        std::min(items, wanted > threads ? wanted / threads * threads : wanted), 1);
   }
 
   int64_t count() const { return count_; }

@@ -83,8 +83,8 @@ std::optional<Values> fold_sizes(const Node& node) {
     if (!operand) return std::nullopt;
     operands.push_back(*std::move(operand));
   }
-  std::optional<Dims> result = node.op->moved_inputs > 0 ? move_sizes(node, operands)
-                                                         : combine_sizes(node, operands);
+  std::optional<Dims> result =
+      node.op->moved_inputs > 0 ? move_sizes(node, operands) : combine_sizes(node, operands);
   if (!result) return std::nullopt;
   return Values{sizes(*node.graph, *std::move(result), hints(type.shape), type.dtype)};
 }
@@ -148,7 +148,8 @@ Tensor compute_known(Value value) {
   for (const auto& [id, node] : *sources) {
     pin(node->attrs.dims);
     std::vector<Tensor> inputs;
-    for (const Value input : node->inputs) inputs.push_back(results[input.node().id][input.index()]);
+    for (const Value input : node->inputs)
+      inputs.push_back(results[input.node().id][input.index()]);
     results[id] = evaluate(*node, inputs);
   }
   return results[value.node().id][value.index()];

@@ -67,7 +67,9 @@ int64_t checked_multiply(int64_t a, int64_t b) {
   return a;
 }
 
-Key key_of(Dim dim) { return dim.is_constant() ? Key{-1, dim.hint()} : Key{dim.expression()->id, 0}; }
+Key key_of(Dim dim) {
+  return dim.is_constant() ? Key{-1, dim.hint()} : Key{dim.expression()->id, 0};
+}
 
 Axes::Table& table_of(Dim a, Dim b) { return *(a.is_constant() ? b : a).expression()->table; }
 

@@ -77,9 +77,9 @@ Values Graph::apply(const Op& op, Values inputs, Attrs attrs) {
 
 const Node& Graph::append(const Op& op, Values inputs, Attrs attrs, Types types) {
   const int id = static_cast<int>(nodes_.size());
-  const Node& node = nodes_.emplace_back(Node{&op, std::move(inputs), std::move(attrs),
-                                              std::move(types), phase, origin, this, id,
-                                              value_count_});
+  const Node& node =
+      nodes_.emplace_back(Node{&op, std::move(inputs), std::move(attrs), std::move(types), phase,
+                               origin, this, id, value_count_});
   value_count_ += static_cast<int>(node.types.size());
   return node;
 }

@@ -15,7 +15,7 @@ namespace onnxtrain {
 struct Signature {
   const Node* node = nullptr;
   const Binding* binding = nullptr;  // For the sizes inside a body.
-  Shape dims;  // The numbers of the node's `attrs.dims`.
+  Shape dims;                        // The numbers of the node's `attrs.dims`.
   std::vector<Layout> inputs;
   std::vector<Layout> outputs;
 

@@ -6,7 +6,8 @@ namespace onnxtrain {
 namespace {
 
 Tensor gather_view(const Tensor& source, const Shape& shape, const View& view) {
-  const std::byte* first = source.data() + view.offset * static_cast<int64_t>(size_of(source.dtype()));
+  const std::byte* first =
+      source.data() + view.offset * static_cast<int64_t>(size_of(source.dtype()));
   return Tensor::view(source.dtype(), shape, first, view.strides, std::make_shared<Tensor>(source));
 }
 
@@ -19,7 +20,7 @@ Tensor evaluate_elementwise(const Signature& signature, const std::vector<Tensor
     pointers.push_back(repeated.emplace_back(gather_view(inputs[i], layout.shape, view)).data());
   }
   Tensor output = Tensor::uninitialized(layout.dtype, layout.shape);
-  signature.node->op->element_loop(*signature.node)(pointers.data(), output.data(), output.size());
+  signature.node->op->element_loop (*signature.node)(pointers.data(), output.data(), output.size());
   return output;
 }
 
@@ -30,7 +31,8 @@ std::vector<Tensor> evaluate_primitive(const Signature& signature,
   pointers.reserve(inputs.size() + signature.outputs.size());
   for (const Tensor& input : inputs) pointers.push_back(input.data());
   for (const Layout& layout : signature.outputs) {
-    pointers.push_back(outputs.emplace_back(Tensor::uninitialized(layout.dtype, layout.shape)).data());
+    pointers.push_back(
+        outputs.emplace_back(Tensor::uninitialized(layout.dtype, layout.shape)).data());
   }
   signature.node->op->evaluate(signature, {pointers.data(), pointers.data() + inputs.size()});
   return outputs;

@@ -19,7 +19,8 @@ struct LastOp {
 };
 
 // If `output` is made by one of `ops`, with at most Identity nodes after it: that op's input.
-std::optional<LastOp> input_of_last_op(const Model& model, const std::string& output, const Names& ops);
+std::optional<LastOp> input_of_last_op(const Model& model, const std::string& output,
+                                       const Names& ops);
 
 // What the exporter removed that training would have used, each with the way to keep it.
 Names lost_in_export(const Model& model);

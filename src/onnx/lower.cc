@@ -22,17 +22,22 @@ void visit_needed(const Model& model, const Names& outputs,
   const Opsets main_opsets = opsets_of(*model.proto);
   std::map<const ::onnx::FunctionProto*, Opsets> called;
   std::vector<std::pair<const ::onnx::NodeProto*, const Opsets*>> pending;
-  for (const auto* node : needed_nodes(model.proto->graph(), outputs)) pending.emplace_back(node, &main_opsets);
+  for (const auto* node : needed_nodes(model.proto->graph(), outputs))
+    pending.emplace_back(node, &main_opsets);
   for (size_t next = 0; next < pending.size(); ++next) {
     const auto [node, opsets] = pending[next];
     for (const ::onnx::AttributeProto& attribute : node->attribute()) {
-      for (const ::onnx::NodeProto& inner : attribute.g().node()) pending.emplace_back(&inner, opsets);
+      for (const ::onnx::NodeProto& inner : attribute.g().node())
+        pending.emplace_back(&inner, opsets);
     }
     const ::onnx::FunctionProto* function = local_function(model, *node);
     if (function == nullptr) {
       visit(*node, *opsets);
-    } else if (const auto [entry, is_new] = called.try_emplace(function, opsets_of(*function, *opsets)); is_new) {
-      for (const ::onnx::NodeProto& inner : function->node()) pending.emplace_back(&inner, &entry->second);
+    } else if (const auto [entry, is_new] =
+                   called.try_emplace(function, opsets_of(*function, *opsets));
+               is_new) {
+      for (const ::onnx::NodeProto& inner : function->node())
+        pending.emplace_back(&inner, &entry->second);
     }
   }
 }
@@ -43,7 +48,8 @@ Results lower(const Model& model, Tracing& tracing, const std::map<std::string, 
               const Names& outputs) {
   Scope scope(model, tracing);
   for (const auto& [name, value] : bound) scope.define(name, value);
-  for (const ::onnx::NodeProto* node : needed_nodes(model.proto->graph(), outputs)) scope.lower(*node);
+  for (const ::onnx::NodeProto* node : needed_nodes(model.proto->graph(), outputs))
+    scope.lower(*node);
   Results results;
   for (const std::string& name : outputs) results.push_back(scope.look_up(name));
   tracing.graph.origin = nullptr;
@@ -55,21 +61,26 @@ std::map<std::string, Names> unsupported_ops(const Model& model, const Names& ou
   visit_needed(model, outputs, [&](const ::onnx::NodeProto& node, const Opsets& opsets) {
     if (lowering_rules().contains(qualified_op(node))) return;
     const ::onnx::OpSchema* schema = schema_for(node, opsets);
-    if (schema != nullptr && (schema->HasFunction() || schema->HasContextDependentFunction())) return;
-    unsupported[qualified_op(node)].push_back(node.name().empty() && node.output_size() > 0 ? node.output(0) : node.name());
+    if (schema != nullptr && (schema->HasFunction() || schema->HasContextDependentFunction()))
+      return;
+    unsupported[qualified_op(node)].push_back(
+        node.name().empty() && node.output_size() > 0 ? node.output(0) : node.name());
   });
   return unsupported;
 }
 
 void check_nodes(const Model& model, const Names& outputs) {
-  if (const Opsets opsets = opsets_of(*model.proto); opsets.contains("") && opsets.at("") < kOldestOpset) {
+  if (const Opsets opsets = opsets_of(*model.proto);
+      opsets.contains("") && opsets.at("") < kOldestOpset) {
     fail("{} uses opset {}, and the oldest supported is {}. Update it with onnx.version_converter",
          model.label, opsets.at(""), kOldestOpset);
   }
   Names lines;
-  for (const auto& [op, nodes] : unsupported_ops(model, outputs)) lines.push_back(text("{} at {}", op, quoted_names(nodes)));
+  for (const auto& [op, nodes] : unsupported_ops(model, outputs))
+    lines.push_back(text("{} at {}", op, quoted_names(nodes)));
   if (!lines.empty()) {
-    fail("{} has ops that are not supported: {}. Export it without them", model.label, join(lines, "; "));
+    fail("{} has ops that are not supported: {}. Export it without them", model.label,
+         join(lines, "; "));
   }
   visit_needed(model, outputs, [&](const ::onnx::NodeProto& node, const Opsets& opsets) {
     try {

@@ -23,7 +23,9 @@ bool add_lowerings(std::initializer_list<LoweringRule> rules) {
   return true;
 }
 
-const std::map<std::string_view, LoweringRule, std::less<>>& lowering_rules() { return mutable_rules(); }
+const std::map<std::string_view, LoweringRule, std::less<>>& lowering_rules() {
+  return mutable_rules();
+}
 
 Traced Traced::sequence_of(Values items) {
   Traced traced;
@@ -85,12 +87,15 @@ std::optional<Dims> OnnxNode::list(std::string_view attribute, int index) const 
 
 int OnnxNode::output_count() const { return proto_.output_size(); }
 
-bool OnnxNode::wants_output(int index) const { return index < output_count() && !proto_.output(index).empty(); }
+bool OnnxNode::wants_output(int index) const {
+  return index < output_count() && !proto_.output(index).empty();
+}
 
 const ::onnx::AttributeProto* OnnxNode::find(std::string_view attribute) const {
   for (const ::onnx::AttributeProto& candidate : proto_.attribute()) {
     if (candidate.name() != attribute) continue;
-    return candidate.ref_attr_name().empty() ? &candidate : scope_.resolve(candidate.ref_attr_name());
+    return candidate.ref_attr_name().empty() ? &candidate
+                                             : scope_.resolve(candidate.ref_attr_name());
   }
   return nullptr;
 }
@@ -109,7 +114,8 @@ double OnnxNode::real(std::string_view attribute, std::optional<double> fallback
   return fallback && !has(attribute) ? *fallback : require(attribute).f();
 }
 
-std::string OnnxNode::string(std::string_view attribute, std::optional<std::string> fallback) const {
+std::string OnnxNode::string(std::string_view attribute,
+                             std::optional<std::string> fallback) const {
   return fallback && !has(attribute) ? *std::move(fallback) : require(attribute).s();
 }
 

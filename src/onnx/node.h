@@ -44,7 +44,9 @@ class OnnxNode {
   bool has(std::string_view attribute) const { return find(attribute) != nullptr; }
   // Without a fallback, the attribute is required.
   int64_t integer(std::string_view attribute, std::optional<int64_t> fallback = {}) const;
-  bool flag(std::string_view attribute, bool fallback = false) const { return integer(attribute, int64_t{fallback}) != 0; }
+  bool flag(std::string_view attribute, bool fallback = false) const {
+    return integer(attribute, int64_t{fallback}) != 0;
+  }
   double real(std::string_view attribute, std::optional<double> fallback = {}) const;
   std::string string(std::string_view attribute, std::optional<std::string> fallback = {}) const;
   Shape ints(std::string_view attribute, std::optional<Shape> fallback = {}) const;

@@ -58,15 +58,21 @@ Names Provenance::folded_from(const std::string& initializer) const {
 }
 
 std::string Provenance::parameter_at(const ::onnx::NodeProto& node, int input) const {
-  // It reads: %linear : ... call_function[target=aten.linear](args = (%x, %p_fc_weight, %p_fc_bias))
+  // It reads: %linear : ... call_function[target=aten.linear](args = (%x, %p_fc_weight,
+  // %p_fc_bias))
+  const std::string call = property(node, "pkg.torch.onnx.fx_node");
+  // A layer that absorbed a BatchNorm carries the BatchNorm's record.
+  const bool calls_batch_norm = call.find("batch_norm", call.find("target=")) < call.find("(args");
+  if (calls_batch_norm && node.op_type() != "BatchNormalization") return "";
   Names arguments;
-  for (const std::string& part : split(property(node, "pkg.torch.onnx.fx_node"), '%')) {
+  for (const std::string& part : split(call, '%')) {
     const auto found = parameter_of_placeholder_.find(part.substr(0, part.find_first_of(",)] ")));
     if (found != parameter_of_placeholder_.end()) arguments.push_back(found->second);
   }
   if (arguments.empty()) return "";
-  // A layer's weight comes before its bias, in PyTorch's call and in ONNX's node alike. Where the
-  // layer became several nodes, the one that adds has the bias.
+  // A layer's weight comes before its bias in ONNX's node, and in PyTorch's call but for addmm.
+  // Where the layer became several nodes, the one that adds has the bias.
+  if (call.find("aten.addmm") != std::string::npos) std::ranges::reverse(arguments);
   const size_t position = node.op_type() == "Add" ? arguments.size() - 1 : std::max(input - 1, 0);
   return position < arguments.size() ? arguments[position] : "";
 }

@@ -36,8 +36,10 @@ class ExternalData {
     const MappedFile& file = open(fields["location"]);
     const std::string& written = fields.try_emplace("offset", "0").first->second;
     size_t offset = 0;
-    const bool parsed = std::from_chars(written.data(), written.data() + written.size(), offset).ec == std::errc();
-    if (!parsed || offset > file.bytes.size() || element_count(shape) * size_of(dtype) > file.bytes.size() - offset) {
+    const bool parsed =
+        std::from_chars(written.data(), written.data() + written.size(), offset).ec == std::errc();
+    if (!parsed || offset > file.bytes.size() ||
+        element_count(shape) * size_of(dtype) > file.bytes.size() - offset) {
       fail("its data lies beyond the end of '{}'. Copy that file again", fields["location"]);
     }
     return Tensor::view(dtype, shape, file.bytes.data() + offset, {}, file.owner);
@@ -51,7 +53,8 @@ class ExternalData {
 
  private:
   const MappedFile& open(const std::string& location) {
-    if (!folder_) fail("its data is in the file '{}'. Give the model's path, not its bytes", location);
+    if (!folder_)
+      fail("its data is in the file '{}'. Give the model's path, not its bytes", location);
     // Links are followed, because model hubs keep their caches as links.
     const fs::path path = fs::path(location).lexically_normal();
     if (path.empty() || path.is_absolute() || *path.begin() == "..") {
@@ -71,7 +74,8 @@ void take_initializers(Model& model, ExternalData& external) {
     if (!dtype_from_onnx(tensor.data_type()) && !is_external(tensor)) continue;
     try {
       if (model.initializers.contains(tensor.name())) fail("it is defined twice");
-      model.initializers[tensor.name()] = is_external(tensor) ? external.take(tensor) : read_tensor(tensor);
+      model.initializers[tensor.name()] =
+          is_external(tensor) ? external.take(tensor) : read_tensor(tensor);
     } catch (const Error& error) {
       fail("initializer '{}': {}", tensor.name(), error.what());
     }
@@ -91,28 +95,35 @@ void inline_attribute_tensors(::onnx::ModelProto& proto, ExternalData& external)
     for (::onnx::AttributeProto& attribute : *node.mutable_attribute()) {
       if (attribute.has_t()) external.move_inside(*attribute.mutable_t());
       if (!attribute.has_g()) continue;
-      for (auto& tensor : *attribute.mutable_g()->mutable_initializer()) external.move_inside(tensor);
+      for (auto& tensor : *attribute.mutable_g()->mutable_initializer())
+        external.move_inside(tensor);
     }
   });
 }
 
 const char* what_it_is_instead(std::span<const std::byte> bytes) {
-  const std::string_view start(reinterpret_cast<const char*>(bytes.data()), std::min<size_t>(bytes.size(), 64));
+  const std::string_view start(reinterpret_cast<const char*>(bytes.data()),
+                               std::min<size_t>(bytes.size(), 64));
   if (start.empty()) return "it is empty";
-  if (start.starts_with("version https://git-lfs")) return "it is a Git LFS pointer. Run `git lfs pull`";
-  if (start.starts_with("PK")) return "it is a zip archive, as PyTorch checkpoints are. Use torch.onnx.export";
-  if (start.find("ORTM") == 4) return "it is in ONNX Runtime's .ort format. Use the .onnx file that it was made from";
+  if (start.starts_with("version https://git-lfs"))
+    return "it is a Git LFS pointer. Run `git lfs pull`";
+  if (start.starts_with("PK"))
+    return "it is a zip archive, as PyTorch checkpoints are. Use torch.onnx.export";
+  if (start.find("ORTM") == 4)
+    return "it is in ONNX Runtime's .ort format. Use the .onnx file that it was made from";
   return "it is cut short, damaged or in another format. Copy or export it again";
 }
 
 Model parse(std::span<const std::byte> bytes, std::string label, std::optional<fs::path> folder) {
   Model model{std::move(label), std::make_shared<::onnx::ModelProto>()};
-  if (bytes.size() > INT_MAX || !model.proto->ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ||
+  if (bytes.size() > INT_MAX ||
+      !model.proto->ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ||
       model.proto->graph().output().empty() || model.proto->opset_import().empty()) {
     fail("{} is not an ONNX model: {}", model.label, what_it_is_instead(bytes));
   }
   try {
-    if (model.proto->graph().sparse_initializer_size() > 0) fail("sparse initializers are not supported");
+    if (model.proto->graph().sparse_initializer_size() > 0)
+      fail("sparse initializers are not supported");
     ExternalData external(std::move(folder));
     take_initializers(model, external);
     inline_attribute_tensors(*model.proto, external);
@@ -128,7 +139,8 @@ Port port_of(const ::onnx::ValueInfoProto& info) {
   Port port{info.name(), dtype_from_onnx(type.elem_type())};
   if (!type.has_shape()) return port;
   auto& shape = port.shape.emplace();
-  for (const auto& axis : type.shape().dim()) shape.push_back({axis.has_dim_value() ? axis.dim_value() : -1, axis.dim_param()});
+  for (const auto& axis : type.shape().dim())
+    shape.push_back({axis.has_dim_value() ? axis.dim_value() : -1, axis.dim_param()});
   return port;
 }
 
@@ -138,7 +150,10 @@ std::string Port::type_text() const {
   const std::string element(dtype ? name_of(*dtype) : "not a numeric tensor");
   if (!shape) return element;
   Names axes;
-  for (const Axis& axis : *shape) axes.push_back(axis.size >= 0 ? std::to_string(axis.size) : axis.name.empty() ? "?" : axis.name);
+  for (const Axis& axis : *shape)
+    axes.push_back(axis.size >= 0      ? std::to_string(axis.size)
+                   : axis.name.empty() ? "?"
+                                       : axis.name);
   return text("{}[{}]", element, join(axes));
 }
 
@@ -164,6 +179,8 @@ Model read_model(const fs::path& path) {
   return parse(map_file(path).bytes, text("'{}'", path.string()), path.parent_path());
 }
 
-Model parse_model(std::span<const std::byte> bytes) { return parse(bytes, "the model", std::nullopt); }
+Model parse_model(std::span<const std::byte> bytes) {
+  return parse(bytes, "the model", std::nullopt);
+}
 
 }  // namespace onnxtrain

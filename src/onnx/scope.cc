@@ -16,7 +16,8 @@ constexpr int kMostNesting = 100;
 
 Opsets with_imports(Opsets opsets, const auto& imports) {
   for (const auto& import : imports) {
-    opsets[import.domain() == "ai.onnx" ? "" : import.domain()] = static_cast<int>(import.version());
+    opsets[import.domain() == "ai.onnx" ? "" : import.domain()] =
+        static_cast<int>(import.version());
   }
   return opsets;
 }
@@ -40,7 +41,8 @@ Value working_constant(Graph& graph, const Tensor& tensor) {
 
 // The body that ONNX itself defines for an op, with the op's default attributes.
 ::onnx::FunctionProto standard_body(const ::onnx::NodeProto& proto, const OnnxNode& node) {
-  const ::onnx::OpSchema* schema = ::onnx::OpSchemaRegistry::Schema(proto.op_type(), node.opset(), proto.domain());
+  const ::onnx::OpSchema* schema =
+      ::onnx::OpSchemaRegistry::Schema(proto.op_type(), node.opset(), proto.domain());
   ::onnx::FunctionProto body;
   if (schema != nullptr && schema->HasContextDependentFunction()) {
     ::onnx::NodeProto resolved = proto;
@@ -52,8 +54,10 @@ Value working_constant(Graph& graph, const Tensor& tensor) {
       }
     }
     std::vector<::onnx::TypeProto> types;
-    for (int i = 0; i < node.input_count(); ++i) types.push_back(type_of(node.has_input(i) ? node.traced(i) : Traced()));
-    if (!schema->BuildContextDependentFunction(::onnx::FunctionBodyBuildContextImpl(resolved, types), body)) {
+    for (int i = 0; i < node.input_count(); ++i)
+      types.push_back(type_of(node.has_input(i) ? node.traced(i) : Traced()));
+    if (!schema->BuildContextDependentFunction(
+            ::onnx::FunctionBodyBuildContextImpl(resolved, types), body)) {
       fail("its attributes do not fit its inputs");
     }
   } else if (schema != nullptr && schema->HasFunction()) {
@@ -94,7 +98,11 @@ Scope::Scope(const Model& traced_model, Tracing& state)
     : model(traced_model), tracing(state), opsets(opsets_of(*model.proto)) {}
 
 Scope::Scope(Scope& outer)
-    : model(outer.model), tracing(outer.tracing), opsets(outer.opsets), outer_(&outer), depth_(outer.depth_ + 1) {
+    : model(outer.model),
+      tracing(outer.tracing),
+      opsets(outer.opsets),
+      outer_(&outer),
+      depth_(outer.depth_ + 1) {
   if (depth_ > kMostNesting) fail("subgraphs and functions nest more than {} deep", kMostNesting);
 }
 
@@ -102,7 +110,8 @@ Traced Scope::look_up(const std::string& name) {
   if (name.empty()) return {};
   if (const auto found = names_.find(name); found != names_.end()) return found->second;
   if (outer_ != nullptr && function_ == nullptr) return outer_->look_up(name);
-  if (const auto found = model.initializers.find(name); outer_ == nullptr && found != model.initializers.end()) {
+  if (const auto found = model.initializers.find(name);
+      outer_ == nullptr && found != model.initializers.end()) {
     return names_[name] = working_constant(tracing.graph, found->second);
   }
   fail("'{}' is not defined, or is not a numeric tensor", name);
@@ -110,7 +119,8 @@ Traced Scope::look_up(const std::string& name) {
 
 void Scope::lower(const ::onnx::NodeProto& node) {
   // What happens inside a function is reported at the node that calls it.
-  const Origin origin = function_ != nullptr ? tracing.graph.origin : std::make_shared<std::string>(describe(node));
+  const Origin origin =
+      function_ != nullptr ? tracing.graph.origin : std::make_shared<std::string>(describe(node));
   try {
     Results inputs;
     for (const std::string& name : node.input()) inputs.push_back(look_up(name));
@@ -126,9 +136,11 @@ void Scope::lower(const ::onnx::NodeProto& node) {
 }
 
 Results Scope::apply(const ::onnx::NodeProto& proto, const OnnxNode& node) {
-  if (const ::onnx::FunctionProto* function = local_function(model, proto)) return call(*function, node);
+  if (const ::onnx::FunctionProto* function = local_function(model, proto))
+    return call(*function, node);
   const auto rule = lowering_rules().find(qualified_op(proto));
-  return rule != lowering_rules().end() ? rule->second.lower(node) : call(standard_body(proto, node), node);
+  return rule != lowering_rules().end() ? rule->second.lower(node)
+                                        : call(standard_body(proto, node), node);
 }
 
 Results Scope::call(const ::onnx::FunctionProto& function, const OnnxNode& caller) {
@@ -155,7 +167,8 @@ Results Scope::call(const ::onnx::GraphProto& subgraph, const Results& arguments
   for (const auto& initializer : subgraph.initializer()) {
     body.define(initializer.name(), working_constant(tracing.graph, read_tensor(initializer)));
   }
-  for (int i = 0; i < subgraph.input_size(); ++i) body.define(subgraph.input(i).name(), arguments[i]);
+  for (int i = 0; i < subgraph.input_size(); ++i)
+    body.define(subgraph.input(i).name(), arguments[i]);
   const Origin origin = tracing.graph.origin;
   for (const ::onnx::NodeProto& node : subgraph.node()) body.lower(node);
   tracing.graph.origin = origin;

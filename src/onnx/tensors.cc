@@ -15,12 +15,14 @@ using Proto = ::onnx::TensorProto;
 
 // In the order of DType.
 constexpr std::array<int, kDTypeCount> kOnnxNumbers = {
-    Proto::FLOAT, Proto::DOUBLE, Proto::FLOAT16, Proto::BFLOAT16, Proto::INT8,   Proto::INT16, Proto::INT32,
-    Proto::INT64, Proto::UINT8,  Proto::UINT16,  Proto::UINT32,   Proto::UINT64, Proto::BOOL};
+    Proto::FLOAT,  Proto::DOUBLE, Proto::FLOAT16, Proto::BFLOAT16, Proto::INT8,
+    Proto::INT16,  Proto::INT32,  Proto::INT64,   Proto::UINT8,    Proto::UINT16,
+    Proto::UINT32, Proto::UINT64, Proto::BOOL};
 
 template <class T>
 Tensor from_field(const Shape& shape, const google::protobuf::RepeatedField<T>& field) {
-  return Tensor::copy_of(dtype_of<T>(), shape, std::as_bytes(std::span(field.data(), field.size())));
+  return Tensor::copy_of(dtype_of<T>(), shape,
+                         std::as_bytes(std::span(field.data(), field.size())));
 }
 
 }  // namespace
@@ -51,9 +53,11 @@ Tensor read_tensor(const Proto& proto) {
   if (dtype == DType::kFloat32) return from_field(shape, proto.float_data());
   if (dtype == DType::kFloat64) return from_field(shape, proto.double_data());
   if (dtype == DType::kInt64) return from_field(shape, proto.int64_data());
-  if (dtype == DType::kUInt32 || dtype == DType::kUInt64) return from_field(shape, proto.uint64_data()).to(dtype);
+  if (dtype == DType::kUInt32 || dtype == DType::kUInt64)
+    return from_field(shape, proto.uint64_data()).to(dtype);
   const Tensor words = from_field(shape, proto.int32_data());
-  return is_half(dtype) ? Tensor::copy_of(dtype, shape, words.to(DType::kUInt16).bytes()) : words.to(dtype);
+  return is_half(dtype) ? Tensor::copy_of(dtype, shape, words.to(DType::kUInt16).bytes())
+                        : words.to(dtype);
 }
 
 }  // namespace onnxtrain

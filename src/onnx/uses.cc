@@ -13,11 +13,13 @@ bool passes_gradient(const ::onnx::NodeProto& node, int input) {
   const std::string op = qualified_op(node);
   if (op == "Cast") {
     const auto to = std::ranges::find(node.attribute(), "to", &::onnx::AttributeProto::name);
-    return to != node.attribute().end() && is_float(dtype_from_onnx(to->i()).value_or(DType::kBool));
+    return to != node.attribute().end() &&
+           is_float(dtype_from_onnx(to->i()).value_or(DType::kBool));
   }
   // ONNX calls the bounds of Clip and the fill of Pad not differentiable, but they are.
   if (op == "Clip" || op == "Pad") return true;
-  if (op == "Range" || op == "Floor" || op == "Ceil" || op == "Round" || op == "Sign" || op.ends_with("Like")) {
+  if (op == "Range" || op == "Floor" || op == "Ceil" || op == "Round" || op == "Sign" ||
+      op.ends_with("Like")) {
     return op == "CastLike" && input == 0;
   }
   const ::onnx::OpSchema* schema = ::onnx::OpSchemaRegistry::Schema(node.op_type(), node.domain());
@@ -28,7 +30,9 @@ bool passes_gradient(const ::onnx::NodeProto& node, int input) {
 
 }  // namespace
 
-bool Use::is(std::string_view op, int position) const { return input == position && node->op_type() == op; }
+bool Use::is(std::string_view op, int position) const {
+  return input == position && node->op_type() == op;
+}
 
 std::unordered_map<std::string, std::vector<Use>> find_uses(Model& model) {
   std::unordered_map<std::string, std::vector<Use>> uses;
@@ -44,7 +48,9 @@ std::set<std::string> reached_by_gradient(const Model& model, const std::string&
   std::set<std::string> reached{output};
   const auto& nodes = model.proto->graph().node();
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    if (std::ranges::none_of(node->output(), [&](const std::string& name) { return reached.contains(name); })) continue;
+    if (std::ranges::none_of(node->output(),
+                             [&](const std::string& name) { return reached.contains(name); }))
+      continue;
     if (std::ranges::any_of(node->attribute(), &::onnx::AttributeProto::has_g)) {
       for (std::string& name : names_read(*node)) reached.insert(std::move(name));
       continue;

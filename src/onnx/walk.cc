@@ -22,7 +22,8 @@ std::unordered_set<std::string> declared_names(const ::onnx::GraphProto& graph) 
 
 std::string describe(const ::onnx::NodeProto& node) {
   if (!node.name().empty()) return text("node '{}' ({})", node.name(), node.op_type());
-  return text("the {} node that makes '{}'", node.op_type(), node.output().empty() ? "" : node.output(0));
+  return text("the {} node that makes '{}'", node.op_type(),
+              node.output().empty() ? "" : node.output(0));
 }
 
 std::string qualified_op(const ::onnx::NodeProto& node) {
@@ -45,11 +46,14 @@ Names names_read(const ::onnx::NodeProto& node) {
   return names;
 }
 
-std::vector<const ::onnx::NodeProto*> needed_nodes(const ::onnx::GraphProto& graph, const Names& outputs) {
+std::vector<const ::onnx::NodeProto*> needed_nodes(const ::onnx::GraphProto& graph,
+                                                   const Names& outputs) {
   std::unordered_set<std::string> needed(outputs.begin(), outputs.end());
   std::vector<const ::onnx::NodeProto*> nodes;
   for (auto node = graph.node().rbegin(); node != graph.node().rend(); ++node) {
-    if (std::ranges::none_of(node->output(), [&](const std::string& name) { return needed.contains(name); })) continue;
+    if (std::ranges::none_of(node->output(),
+                             [&](const std::string& name) { return needed.contains(name); }))
+      continue;
     nodes.push_back(&*node);
     for (std::string& name : names_read(*node)) needed.insert(std::move(name));
   }
@@ -72,11 +76,13 @@ void visit_nested(::onnx::NodeProto& node, const std::function<void(::onnx::Node
   visit(node);
   for (::onnx::AttributeProto& attribute : *node.mutable_attribute()) {
     if (!attribute.has_g()) continue;
-    for (::onnx::NodeProto& inner : *attribute.mutable_g()->mutable_node()) visit_nested(inner, visit);
+    for (::onnx::NodeProto& inner : *attribute.mutable_g()->mutable_node())
+      visit_nested(inner, visit);
   }
 }
 
-void visit_all_nodes(::onnx::ModelProto& model, const std::function<void(::onnx::NodeProto&)>& visit) {
+void visit_all_nodes(::onnx::ModelProto& model,
+                     const std::function<void(::onnx::NodeProto&)>& visit) {
   for (::onnx::NodeProto& node : *model.mutable_graph()->mutable_node()) visit_nested(node, visit);
   for (::onnx::FunctionProto& function : *model.mutable_functions()) {
     for (::onnx::NodeProto& node : *function.mutable_node()) visit_nested(node, visit);
@@ -106,7 +112,8 @@ void sort_nodes(::onnx::GraphProto& graph) {
     for (const std::string& name : names_read(graph.node(i))) {
       if (declared.contains(name)) continue;
       const auto maker = makers.find(name);
-      if (maker == makers.end()) fail("{} reads '{}', which nothing makes", describe(graph.node(i)), name);
+      if (maker == makers.end())
+        fail("{} reads '{}', which nothing makes", describe(graph.node(i)), name);
       readers[maker->second].push_back(i);
       ++waiting[i];
     }

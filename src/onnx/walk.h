@@ -18,7 +18,8 @@ std::string qualified_op(const ::onnx::NodeProto& node);
 Names names_read(const ::onnx::NodeProto& node);
 
 // The nodes that `outputs` depend on, in order.
-std::vector<const ::onnx::NodeProto*> needed_nodes(const ::onnx::GraphProto& graph, const Names& outputs);
+std::vector<const ::onnx::NodeProto*> needed_nodes(const ::onnx::GraphProto& graph,
+                                                   const Names& outputs);
 
 // The graph's inputs and initializers, and the outer names, that `outputs` depend on.
 std::set<std::string> needed_sources(const ::onnx::GraphProto& graph, const Names& outputs);
@@ -27,7 +28,8 @@ std::set<std::string> needed_sources(const ::onnx::GraphProto& graph, const Name
 void visit_nested(::onnx::NodeProto& node, const std::function<void(::onnx::NodeProto&)>& visit);
 
 // Visits every node of the model: in the main graph, in subgraphs and in functions.
-void visit_all_nodes(::onnx::ModelProto& model, const std::function<void(::onnx::NodeProto&)>& visit);
+void visit_all_nodes(::onnx::ModelProto& model,
+                     const std::function<void(::onnx::NodeProto&)>& visit);
 
 // Puts each node after those that it reads from, moving as few as it can.
 void sort_nodes(::onnx::GraphProto& graph);

@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/shape.h"
 #include "onnx/provenance.h"
-#include "onnx/unmerge.h"
+#include "onnx/repair.h"
 #include "onnx/uses.h"
 #include "onnx/walk.h"
 
@@ -19,25 +19,28 @@ using Role = Weight::Role;
 
 // Exporters number the tensors that they compute themselves.
 bool is_anonymous(const std::string& name) {
-  return name.starts_with("onnx::") || std::ranges::all_of(name, [](unsigned char c) { return std::isdigit(c); });
+  return name.starts_with("onnx::") ||
+         std::ranges::all_of(name, [](unsigned char c) { return std::isdigit(c); });
 }
 
 bool is_layer_weight(const Use& use) {
-  static const std::set<std::string> kLayers = {"BatchNormalization", "Conv", "ConvTranspose", "Gemm", "GRU", "LSTM",
-                                                "LayerNormalization", "MatMul", "PRelu", "RNN"};
+  static const std::set<std::string> kLayers = {
+      "BatchNormalization", "Conv",   "ConvTranspose", "Gemm", "GRU", "LSTM",
+      "LayerNormalization", "MatMul", "PRelu",         "RNN"};
   return use.input > 0 && kLayers.contains(use.node->op_type());
 }
 
 bool holds_infinity(const Tensor& tensor) {
   const Tensor floats = tensor.to(DType::kFloat32);
-  return std::ranges::any_of(floats.values<const float>(), [](float x) { return std::abs(x) > 1e30F; });
+  return std::ranges::any_of(floats.values<const float>(),
+                             [](float x) { return std::abs(x) > 1e30F; });
 }
 
 class WeightFinder {
  public:
   WeightFinder(Model& model, const std::string& output)
       : model_(model),
-        merged_into_(unmerge_initializers(model)),
+        repaired_(repair_initializers(model)),
         provenance_(model),
         uses_(find_uses(model)),
         reached_(reached_by_gradient(model, output)) {
@@ -61,8 +64,9 @@ class WeightFinder {
   Weight classify(const std::string& name, const Tensor& tensor) {
     const std::vector<Use>& uses = uses_[name];
     Weight weight{.name = name, .original_name = original_name(name, uses)};
-    const auto statistic = std::ranges::find_if(
-        uses, [](const Use& use) { return use.is("BatchNormalization", 3) || use.is("BatchNormalization", 4); });
+    const auto statistic = std::ranges::find_if(uses, [](const Use& use) {
+      return use.is("BatchNormalization", 3) || use.is("BatchNormalization", 4);
+    });
     if (statistic != uses.end()) {
       weight.role = Role::kStatistic;
       weight.reason = "a running statistic of BatchNormalization";
@@ -71,39 +75,47 @@ class WeightFinder {
     } else if (const char* reason = why_constant(name, tensor, uses)) {
       weight.role = Role::kConstant;
       weight.reason = reason;
-    } else if (merged_into_.contains(name)) {
-      weight.reason = text("split from '{}', which the exporter merged it with", merged_into_.at(name));
+    } else if (repaired_.contains(name)) {
+      weight.reason = repaired_.at(name);
     }
-    const auto is_kernel = [](const Use& use) { return use.is("Conv", 1) || use.is("ConvTranspose", 1); };
-    if (tensor.rank() > 2 && std::ranges::any_of(uses, is_kernel)) weight.storage_order = kernel_order(tensor.rank());
+    const auto is_kernel = [](const Use& use) {
+      return use.is("Conv", 1) || use.is("ConvTranspose", 1);
+    };
+    if (tensor.rank() > 2 && std::ranges::any_of(uses, is_kernel))
+      weight.storage_order = kernel_order(tensor.rank());
     return weight;
   }
 
   // Null for a parameter.
-  const char* why_constant(const std::string& name, const Tensor& tensor, const std::vector<Use>& uses) const {
+  const char* why_constant(const std::string& name, const Tensor& tensor,
+                           const std::vector<Use>& uses) const {
     if (!reached_.contains(name)) return "no gradient reaches it from the loss";
     if (provenance_.from_dynamo() && provenance_.is_parameter(name)) return nullptr;
     if (provenance_.from_dynamo()) {
-      const std::string& source = merged_into_.contains(name) ? merged_into_.at(name) : name;
-      const bool from_parameter = provenance_.is_parameter(source) || !provenance_.folded_from(source).empty();
+      const bool from_parameter =
+          repaired_.contains(name) || !provenance_.folded_from(name).empty();
       // Folding BatchNormalization into a layer makes a bias that the module never had.
       const bool made_for_layer = std::ranges::any_of(uses, [this](const Use& use) {
-        return is_layer_weight(use) && use.input == 2 && provenance_.is_parameter(use.node->input(1)) &&
+        return is_layer_weight(use) && use.input == 2 &&
+               provenance_.is_parameter(use.node->input(1)) &&
                use.node->op_type() != "LayerNormalization";
       });
-      return from_parameter || made_for_layer ? nullptr : "the exporter does not list it as a parameter";
+      return from_parameter || made_for_layer ? nullptr
+                                              : "the exporter does not list it as a parameter";
     }
     if (std::ranges::any_of(uses, is_layer_weight)) return nullptr;
     if (holds_infinity(tensor)) return "a mask: it holds infinite values";
     const bool named_by_module = provenance_.from_legacy_exporter() && !is_anonymous(name);
-    if (tensor.size() == 1 && !named_by_module && !std::ranges::any_of(uses, [this](const Use& use) { return is_bias(use); })) {
+    if (tensor.size() == 1 && !named_by_module &&
+        !std::ranges::any_of(uses, [this](const Use& use) { return is_bias(use); })) {
       return "a single number that is no layer's weight, such as a scale or an epsilon";
     }
     return nullptr;
   }
 
   bool is_bias(const Use& use) const {
-    return use.node->op_type() == "Add" && use.node->input_size() == 2 && products_.contains(use.node->input(1 - use.input));
+    return use.node->op_type() == "Add" && use.node->input_size() == 2 &&
+           products_.contains(use.node->input(1 - use.input));
   }
 
   std::string original_name(const std::string& name, const std::vector<Use>& uses) const {
@@ -115,7 +127,7 @@ class WeightFinder {
   }
 
   Model& model_;
-  const std::map<std::string, std::string> merged_into_;
+  const std::map<std::string, std::string> repaired_;
   const Provenance provenance_;
   std::unordered_map<std::string, std::vector<Use>> uses_;
   const std::set<std::string> reached_;
@@ -124,7 +136,9 @@ class WeightFinder {
 
 }  // namespace
 
-std::vector<Weight> find_weights(Model& model, const std::string& output) { return WeightFinder(model, output).run(); }
+std::vector<Weight> find_weights(Model& model, const std::string& output) {
+  return WeightFinder(model, output).run();
+}
 
 Shape kernel_order(int rank) {
   Shape order = axis_range(2, rank);

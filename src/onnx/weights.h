@@ -17,9 +17,9 @@ struct Weight {
   std::string name;
   std::string original_name;  // In the module that was exported, where that differs.
   Role role = Role::kParameter;
-  std::string reason;  // Why it has that role, or what was repaired.
-  std::string layer;   // For a statistic: its BatchNormalization node,
-  std::string scale;   // and that node's scale.
+  std::string reason;   // Why it has that role, or what was repaired.
+  std::string layer;    // For a statistic: its BatchNormalization node,
+  std::string scale;    // and that node's scale.
   Shape storage_order;  // The order of its axes that the kernels want; empty for the file's.
   std::vector<Tie> ties;
 };

@@ -20,7 +20,9 @@ constexpr int64_t kExternalAlignment = 4096;
 void to_inference_form(::onnx::ModelProto& model) {
   std::unordered_set<std::string> read;
   for (const auto& output : model.graph().output()) read.insert(output.name());
-  visit_all_nodes(model, [&](const ::onnx::NodeProto& node) { read.insert(node.input().begin(), node.input().end()); });
+  visit_all_nodes(model, [&](const ::onnx::NodeProto& node) {
+    read.insert(node.input().begin(), node.input().end());
+  });
   read.erase("");
 
   visit_all_nodes(model, [&](::onnx::NodeProto& node) {

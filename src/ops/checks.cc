@@ -44,7 +44,8 @@ void require_shape(Value value, const Dims& shape, const char* role) {
 }
 
 int64_t checked_axis(int64_t axis, int64_t rank) {
-  if (axis < -rank || axis >= rank) fail("axis {} does not exist in a tensor of {} axes", axis, rank);
+  if (axis < -rank || axis >= rank)
+    fail("axis {} does not exist in a tensor of {} axes", axis, rank);
   return axis < 0 ? axis + rank : axis;
 }
 

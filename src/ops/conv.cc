@@ -43,7 +43,8 @@ void evaluate_conv(const Signature& signature, Buffers buffers) {
   const Layout& output = signature.outputs[0];
   visit_float(output.dtype, [&]<class T>(T) {
     for (int64_t i = 0, count = output.size(); i < count; ++i) {
-      buffers.out<T>()[i] = signature.inputs.size() > 2 ? buffers.in<T>(2)[i % output.shape.back()] : 0;
+      buffers.out<T>()[i] =
+          signature.inputs.size() > 2 ? buffers.in<T>(2)[i % output.shape.back()] : 0;
     }
     for_each_product(signature, signature.inputs[0], output, [&](int64_t x, int64_t w, int64_t y) {
       buffers.out<T>()[y] += buffers.in<T>(0)[x] * buffers.in<T>(1)[w];
@@ -97,8 +98,10 @@ const Op& kConv = define({
       const Value weights = inputs[1];
       require_float(x);
       if (!holds_equal(x.dim(-1), weights.dim(-2) * window.groups)) {
-        fail("its weights take {} channels, but its input has {}. Images are [batch, channels, "
-             "height, width]", weights.dim(-2).hint() * window.groups, x.dim(-1).hint());
+        fail(
+            "its weights take {} channels, but its input has {}. Images are [batch, channels, "
+            "height, width]",
+            weights.dim(-2).hint() * window.groups, x.dim(-1).hint());
       }
       require_shape(weights, weight_shape(window, x.dim(-1), weights.dim(-1)), "weights");
       if (inputs.size() > 2) require_shape(inputs[2], {weights.dim(-1)}, "a bias");

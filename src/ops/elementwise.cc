@@ -102,7 +102,8 @@ Value apply_before_transpose(const Op& op, Values inputs, const Attrs& attrs, co
   }
   if (order == nullptr) return {};
   for (Value& input : inputs) {
-    if (input.rank() > 0) input = transpose(with_rank(input, std::ssize(*order)), inverse_order(*order));
+    if (input.rank() > 0)
+      input = transpose(with_rank(input, std::ssize(*order)), inverse_order(*order));
   }
   return transpose(inputs[0].graph().apply(op, inputs, attrs)[0], *order);
 }
@@ -157,7 +158,8 @@ Values broadcasting_example(const Op& op, int count, Domain domain, Sampler& sam
   if (count == 2) {
     Shape other(shape.begin() + sampler.pick(0, 3), shape.end());
     for (int64_t& size : other) size = sampler.pick(0, 2) == 0 ? 1 : size;
-    inputs.insert(inputs.begin() + sampler.pick(0, 1), sampler.floats(other, domain.low, domain.high));
+    inputs.insert(inputs.begin() + sampler.pick(0, 1),
+                  sampler.floats(other, domain.low, domain.high));
   }
   return inputs[0].graph().apply(op, inputs);
 }
@@ -181,29 +183,29 @@ Value apply_formula(const Op& op, Operand a, Operand b) {
 
 #define ARGUMENTS_1 a
 #define ARGUMENTS_2 a, b
-#define ELEMENT_OP(Name, op_name, count, kind, domain, formula, ...)                          \
-  struct Name##Formula {                                                                      \
-    template <class T>                                                                        \
-    auto operator()(T a, [[maybe_unused]] T b) const {                                        \
-      return formula;                                                                         \
-    }                                                                                         \
-  };                                                                                          \
-  const Op& k##Name = define({                                                                \
-      .name = #op_name,                                                                       \
-      .infer = infer_formula<Kind::k##kind>,                                                  \
-      .gradient = [](const Backward& backward) -> Values {                                    \
-        [[maybe_unused]] const Value a = backward.input(0);                                   \
-        [[maybe_unused]] const Value b = backward.input((count) - 1);                         \
-        [[maybe_unused]] const Value y = backward.output();                                   \
-        [[maybe_unused]] const Value g = backward.gradient();                                 \
-        return {__VA_ARGS__};                                                                 \
-      },                                                                                      \
-      .element_loop = formula_loop<Name##Formula, Kind::k##kind, count>,                      \
-      .simplify = [](const Values& inputs, const Attrs& attrs,                                \
-                     const Type& type) { return simplify(k##Name, inputs, attrs, type); },    \
-      .fold_sizes = fold_sizes,                                                               \
-      .example = [](Sampler& s) { return broadcasting_example(k##Name, count, domain, s); },  \
-  });                                                                                         \
+#define ELEMENT_OP(Name, op_name, count, kind, domain, formula, ...)                         \
+  struct Name##Formula {                                                                     \
+    template <class T>                                                                       \
+    auto operator()(T a, [[maybe_unused]] T b) const {                                       \
+      return formula;                                                                        \
+    }                                                                                        \
+  };                                                                                         \
+  const Op& k##Name = define({                                                               \
+      .name = #op_name,                                                                      \
+      .infer = infer_formula<Kind::k##kind>,                                                 \
+      .gradient = [](const Backward& backward) -> Values {                                   \
+        [[maybe_unused]] const Value a = backward.input(0);                                  \
+        [[maybe_unused]] const Value b = backward.input((count) - 1);                        \
+        [[maybe_unused]] const Value y = backward.output();                                  \
+        [[maybe_unused]] const Value g = backward.gradient();                                \
+        return {__VA_ARGS__};                                                                \
+      },                                                                                     \
+      .element_loop = formula_loop<Name##Formula, Kind::k##kind, count>,                     \
+      .simplify = [](const Values& inputs, const Attrs& attrs,                               \
+                     const Type& type) { return simplify(k##Name, inputs, attrs, type); },   \
+      .fold_sizes = fold_sizes,                                                              \
+      .example = [](Sampler& s) { return broadcasting_example(k##Name, count, domain, s); }, \
+  });                                                                                        \
   Value op_name(ONNXTRAIN_PARAMETERS_##count) { return apply_formula(k##Name, ARGUMENTS_##count); }
 #include "ops/element_ops.inc"
 #undef ELEMENT_OP
@@ -218,7 +220,8 @@ const Op& kWhere = define({
     },
     .gradient = [](const Backward& backward) -> Values {
       const Value condition = backward.input(0);
-      return {{}, where(condition, backward.gradient(), 0), where(condition, 0, backward.gradient())};
+      return {
+          {}, where(condition, backward.gradient(), 0), where(condition, 0, backward.gradient())};
     },
     .element_loop =
         [](const Node& node) {

@@ -54,8 +54,8 @@ const Op& kIota = define({
 const Op& kGather = define({
     .name = "gather",
     .infer = [](const Values& inputs, const Attrs& attrs) -> Types {
-      return {{inputs[0].dtype(),
-               gathered_shape(inputs[0].shape(), inputs[1].shape(), attrs.ints[0])}};
+      return {
+          {inputs[0].dtype(), gathered_shape(inputs[0].shape(), inputs[1].shape(), attrs.ints[0])}};
     },
     .gradient = [](const Backward& backward) -> Values {
       return {scatter_add(backward.gradient(), backward.input(1), backward.attrs().ints[0],
@@ -123,7 +123,8 @@ Value scatter_add(Value updates, Value indices, int64_t axis, Dims table_shape) 
 Value flat_positions(const Dims& shape, Value indices, int64_t axis) {
   const int64_t rank = std::ssize(shape);
   axis = checked_axis(axis, rank);
-  if (indices.rank() != rank) fail("needs indices with {} axes, but got {}", rank, to_string(indices.shape()));
+  if (indices.rank() != rank)
+    fail("needs indices with {} axes, but got {}", rank, to_string(indices.shape()));
   const auto stride = [&](int64_t of) {
     return size_like(indices, product(std::span(shape).subspan(of + 1)));
   };

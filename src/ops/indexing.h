@@ -6,9 +6,9 @@
 // first, and the other ops trust them.
 namespace onnxtrain::ops {
 
-extern const Op& kIota;          // dims: the length
-extern const Op& kGather;        // ints: the axis
-extern const Op& kScatterAdd;    // ints: the axis. dims: the shape of the result
+extern const Op& kIota;        // dims: the length
+extern const Op& kGather;      // ints: the axis
+extern const Op& kScatterAdd;  // ints: the axis. dims: the shape of the result
 
 // 0, 1, ..., length - 1
 Value iota(Graph& graph, Dim length);

@@ -95,7 +95,8 @@ const Op& kMatMul = define({
     .gradient = gradient,
     .evaluate =
         [](const Signature& signature, Buffers buffers) {
-          visit_number(signature.outputs[0].dtype, [&]<class T>(T) { multiply<T>(signature, buffers); });
+          visit_number(signature.outputs[0].dtype,
+                       [&]<class T>(T) { multiply<T>(signature, buffers); });
         },
     .example = example,
 });

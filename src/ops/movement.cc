@@ -10,9 +10,13 @@
 namespace onnxtrain::ops {
 namespace {
 
-Dims starts_of(const Attrs& attrs) { return {attrs.dims.begin(), attrs.dims.begin() + std::ssize(attrs.ints)}; }
+Dims starts_of(const Attrs& attrs) {
+  return {attrs.dims.begin(), attrs.dims.begin() + std::ssize(attrs.ints)};
+}
 
-Dims shape_of(const Attrs& attrs) { return {attrs.dims.begin() + std::ssize(attrs.ints), attrs.dims.end()}; }
+Dims shape_of(const Attrs& attrs) {
+  return {attrs.dims.begin() + std::ssize(attrs.ints), attrs.dims.end()};
+}
 
 Value apply_region(const Op& op, Value x, Dims starts, const Dims& shape, Shape steps) {
   starts.insert(starts.end(), shape.begin(), shape.end());
@@ -132,7 +136,8 @@ const Op& kTranspose = define({
         },
     .simplify = [](const Values& inputs, const Attrs& attrs, const Type& type) -> Value {
       const Value x = inputs[0];
-      if (x.is(kTranspose)) return transpose(x.operand(0), permute(x.node().attrs.ints, attrs.ints));
+      if (x.is(kTranspose))
+        return transpose(x.operand(0), permute(x.node().attrs.ints, attrs.ints));
       Shape moved = attrs.ints;
       std::erase_if(moved, [x](int64_t axis) { return x.dim(axis).is(1); });
       return std::ranges::is_sorted(moved) ? reshape(x, type.shape) : Value();
@@ -214,8 +219,8 @@ const Op& kPad = define({
                    const Type& type) { return simplify_region(kPad, inputs[0], attrs, type); },
     .example = [](Sampler& s) -> Values {
       const RegionSample region(s);
-      return {pad(s.floats(region.part), to_dims(region.starts), to_dims(region.whole),
-                  region.steps)};
+      return {
+          pad(s.floats(region.part), to_dims(region.starts), to_dims(region.whole), region.steps)};
     },
 });
 

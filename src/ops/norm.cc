@@ -23,7 +23,8 @@ Value per_column(Value sums) { return reshape(sums, {sums.dim(-1)}); }
 Values decompose_layer_norm(const Values& inputs, const Attrs& attrs) {
   const Value mean = reduce_mean(inputs[0], {-1});
   const Value centered = inputs[0] - mean;
-  const Value inverse_deviation = 1 / sqrt(reduce_mean(centered * centered, {-1}) + attrs.floats[0]);
+  const Value inverse_deviation =
+      1 / sqrt(reduce_mean(centered * centered, {-1}) + attrs.floats[0]);
   return {centered * inverse_deviation * inputs[1] + inputs[2], mean, inverse_deviation};
 }
 

@@ -55,7 +55,8 @@ void evaluate_max_unpool(const Signature& signature, Buffers buffers) {
     std::fill_n(buffers.out<T>(), x.size(), T{0});
     for (int64_t i = 0, count = y.size(); i < count; ++i) {
       const int64_t image = i / y.strides[0] * x.strides[0];
-      buffers.out<T>()[image + buffers.in<int32_t>(1)[i] * channels + i % channels] += buffers.in<T>(0)[i];
+      buffers.out<T>()[image + buffers.in<int32_t>(1)[i] * channels + i % channels] +=
+          buffers.in<T>(0)[i];
     }
   });
 }

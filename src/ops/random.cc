@@ -43,7 +43,8 @@ const Op& kUniform = define({
           const StridedWalk walk = random_positions(signature);
           walk.for_each_run(0, walk.size(), [&](int64_t position, int64_t to, int64_t count) {
             for (int64_t i = 0; i < count; ++i) {
-              buffers.out<float>()[to + i] = uniform_at(key, position + i * walk.inner().from_stride);
+              buffers.out<float>()[to + i] =
+                  uniform_at(key, position + i * walk.inner().from_stride);
             }
           });
         },
@@ -65,8 +66,8 @@ const Op& kDropout = define({
         },
     .decompose = [](const Values& inputs, const Attrs& attrs) -> Values {
       const double rate = attrs.floats[0];
-      const Value draws =
-          inputs[0].graph().apply(kUniform, {inputs[1]}, {.ints = attrs.ints, .dims = attrs.dims})[0];
+      const Value draws = inputs[0].graph().apply(kUniform, {inputs[1]},
+                                                  {.ints = attrs.ints, .dims = attrs.dims})[0];
       return {where(less(draws, rate), 0, inputs[0] * (rate < 1 ? 1 / (1 - rate) : 0))};
     },
     .simplify = apply_before_transpose,
@@ -77,14 +78,16 @@ const Op& kDropout = define({
 });
 
 Value uniform(Value key, int64_t stream, const Dims& shape) {
-  return key.graph().apply(kUniform, {key}, {.ints = {stream}, .dims = shape_and_strides(shape)})[0];
+  return key.graph().apply(kUniform, {key},
+                           {.ints = {stream}, .dims = shape_and_strides(shape)})[0];
 }
 
 Value dropout(Value x, double rate, Value key, int64_t stream) {
   if (!(rate >= 0 && rate <= 1)) fail("the dropout rate is {}, but must be from 0 to 1", rate);
   if (rate == 0) return x;
-  return x.graph().apply(kDropout, {x, key},
-                         {.ints = {stream}, .dims = shape_and_strides(x.shape()), .floats = {rate}})[0];
+  return x.graph().apply(
+      kDropout, {x, key},
+      {.ints = {stream}, .dims = shape_and_strides(x.shape()), .floats = {rate}})[0];
 }
 
 StridedWalk random_positions(const Signature& signature) {

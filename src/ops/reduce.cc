@@ -31,13 +31,17 @@ Types infer_reduction(const Values& inputs, const Attrs& attrs) {
 
 struct Sum {
   template <class T>
-  static T identity() { return 0; }
+  static T identity() {
+    return 0;
+  }
   static auto combine(auto a, auto b) { return a + b; }
 };
 
 struct Product {
   template <class T>
-  static T identity() { return 1; }
+  static T identity() {
+    return 1;
+  }
   static auto combine(auto a, auto b) { return a * b; }
 };
 
@@ -91,7 +95,8 @@ Values product_gradient(const Backward& backward) {
   const Value is_zero = cast(equal(x, 0), x.dtype());
   const Value nonzero = x + is_zero;
   const Value others_are_nonzero = equal(reduce_sum(is_zero, axes), is_zero);
-  return {where(others_are_nonzero, backward.gradient() * reduce_product(nonzero, axes) / nonzero, 0)};
+  return {
+      where(others_are_nonzero, backward.gradient() * reduce_product(nonzero, axes) / nonzero, 0)};
 }
 
 Values reduction_example(const Op& op, Sampler& sampler, double low, double high) {
@@ -171,7 +176,8 @@ const Op& kSquaredNorms = define({
     },
     .decompose = [](const Values& inputs, const Attrs&) -> Values {
       Values norms;
-      for (const Value x : inputs) norms.push_back(with_rank(cast(sum_all(x * x), DType::kFloat64), 1));
+      for (const Value x : inputs)
+        norms.push_back(with_rank(cast(sum_all(x * x), DType::kFloat64), 1));
       return {concat(norms, 0)};
     },
     .example = [](Sampler& s) -> Values {

@@ -5,8 +5,8 @@
 // Composites that normalise the last axis.
 namespace onnxtrain::ops {
 
-extern const Op& kSoftmax;       // ints: a MaskedRows
-extern const Op& kSoftmaxGrad;   // y, gradient of y -> gradient of x
+extern const Op& kSoftmax;      // ints: a MaskedRows
+extern const Op& kSoftmaxGrad;  // y, gradient of y -> gradient of x
 extern const Op& kLogSoftmax;
 extern const Op& kCrossEntropy;  // logits, labels -> losses, log-probabilities
 

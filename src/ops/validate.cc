@@ -18,8 +18,11 @@ void check_each_index(const Signature& signature, Buffers buffers) {
     const bool ignored = settings.size() > 1 && given == static_cast<T>(settings[1]);
     const T index = ignored ? 0 : given < 0 && settings[0] != 0 ? given + limit : given;
     if (!(index >= 0 && index < limit) || static_cast<T>(static_cast<int64_t>(index)) != index) {
-      fail("{} {} at {} is out of range: it must be a whole number from 0 to {}. Check that the data "
-           "fits this model", signature.attrs().label, given, place_of(i, layout.shape), signature.dims[0] - 1);
+      fail(
+          "{} {} at {} is out of range: it must be a whole number from 0 to {}. Check that the "
+          "data "
+          "fits this model",
+          signature.attrs().label, given, place_of(i, layout.shape), signature.dims[0] - 1);
     }
     buffers.out<int64_t>()[i] = static_cast<int64_t>(index);
   }
@@ -32,7 +35,8 @@ void check_each_probability(const Signature& signature, Buffers buffers) {
     for (int64_t i = 0, count = layout.size(); i < count; ++i) {
       const T x = buffers.out<T>()[i] = buffers.in<T>(0)[i];
       if (!(x >= -kRounding && x <= 1 + kRounding)) {
-        fail("the target {} at {} is out of range: it must be a probability from 0 to 1", x, place_of(i, layout.shape));
+        fail("the target {} at {} is out of range: it must be a probability from 0 to 1", x,
+             place_of(i, layout.shape));
       }
     }
   });
@@ -42,13 +46,17 @@ void check_each_probability(const Signature& signature, Buffers buffers) {
 
 const Op& kCheckIndices = define({
     .name = "check_indices",
-    .infer = [](const Values& inputs, const Attrs&) -> Types { return {{DType::kInt64, inputs[0].shape()}}; },
+    .infer = [](const Values& inputs, const Attrs&) -> Types {
+      return {{DType::kInt64, inputs[0].shape()}};
+    },
     .evaluate =
         [](const Signature& signature, Buffers buffers) {
           const bool floats = is_float(signature.inputs[0].dtype);
           (floats ? check_each_index<double> : check_each_index<int64_t>)(signature, buffers);
         },
-    .example = [](Sampler& s) -> Values { return {check_indices(s.indices({s.size()}, 10) - 5, 5)}; },
+    .example = [](Sampler& s) -> Values {
+      return {check_indices(s.indices({s.size()}, 10) - 5, 5)};
+    },
 });
 
 const Op& kCheckProbabilities = define({
@@ -56,7 +64,9 @@ const Op& kCheckProbabilities = define({
     .infer = [](const Values& inputs, const Attrs&) -> Types { return {inputs[0].type()}; },
     .gradient = [](const Backward& backward) -> Values { return {backward.gradient()}; },
     .evaluate = check_each_probability,
-    .example = [](Sampler& s) -> Values { return {check_probabilities(s.floats({s.size()}, 0.1, 0.9))}; },
+    .example = [](Sampler& s) -> Values {
+      return {check_probabilities(s.floats({s.size()}, 0.1, 0.9))};
+    },
 });
 
 Value check_indices(Value indices, Dim limit, const IndexCheck& check) {
@@ -70,7 +80,8 @@ Value check_probabilities(Value x) { return x.graph().apply(kCheckProbabilities,
 
 std::string place_of(int64_t position, const Shape& shape) {
   Shape place(shape.size());
-  for (size_t axis = shape.size(); axis-- > 0; position /= shape[axis]) place[axis] = position % shape[axis];
+  for (size_t axis = shape.size(); axis-- > 0; position /= shape[axis])
+    place[axis] = position % shape[axis];
   return to_string(place);
 }
 

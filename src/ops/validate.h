@@ -23,7 +23,9 @@ Value check_indices(Value indices, Dim limit, const IndexCheck& check = {});
 // Requires each element to be in [0, 1].
 Value check_probabilities(Value x);
 
-inline bool is_check(const Node& node) { return node.op == &kCheckIndices || node.op == &kCheckProbabilities; }
+inline bool is_check(const Node& node) {
+  return node.op == &kCheckIndices || node.op == &kCheckProbabilities;
+}
 
 // "[2, 0]" for an element's row-major position.
 std::string place_of(int64_t position, const Shape& shape);

@@ -54,7 +54,8 @@ Window Window::sample(Sampler& sampler) {
     const int64_t input = reach + sampler.size() % (rank == kMostWindowAxes ? 4 : 12);
     window.padding.emplace_back(padding);
     window.input.emplace_back(input);
-    window.output.emplace_back((input + padding + sampler.pick(0, kernel / 2) - reach) / stride + 1);
+    window.output.emplace_back((input + padding + sampler.pick(0, kernel / 2) - reach) / stride +
+                               1);
   }
   return window;
 }

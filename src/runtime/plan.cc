@@ -55,7 +55,8 @@ class Plan::Builder {
     signature_.binding = &binding_;
     signature_.dims = binding_(node.attrs.dims);
     signature_.inputs.resize(node.inputs.size());
-    for (size_t i = 0; i < node.inputs.size(); ++i) signature_.inputs[i] = layouts_[node.inputs[i].id()];
+    for (size_t i = 0; i < node.inputs.size(); ++i)
+      signature_.inputs[i] = layouts_[node.inputs[i].id()];
     const auto first = layouts_.begin() + node.first_value;
     signature_.outputs.assign(first, first + std::ssize(node.types));
     return signature_;
@@ -71,7 +72,8 @@ class Plan::Builder {
   }
 
   void add_stored(Value value) {
-    const Layout& layout = layouts_[value.id()] = Layout::dense(value.dtype(), binding_(value.shape()));
+    const Layout& layout = layouts_[value.id()] =
+        Layout::dense(value.dtype(), binding_(value.shape()));
     const int id = schedule_.store_of[value.id()];
     if (schedule_.stores[id].first == value) {
       const Attrs& attrs = value.node().attrs;
@@ -89,7 +91,8 @@ class Plan::Builder {
 
   void add_step(const Node& node) {
     const Signature& signature = signature_of(node);
-    if (std::ranges::all_of(signature.outputs, [](const Layout& y) { return y.size() == 0; })) return;
+    if (std::ranges::all_of(signature.outputs, [](const Layout& y) { return y.size() == 0; }))
+      return;
     plan_.steps_.push_back({plan_.backend_.prepare(signature), &node, plan_.places_.size()});
     scratch_bytes_ = std::max(scratch_bytes_, plan_.steps_.back().kernel.scratch_bytes);
     if (node.phase != Phase::kCommit) plan_.compute_steps_ = plan_.steps_.size();
@@ -110,7 +113,8 @@ class Plan::Builder {
       plan_.outputs_.push_back({layouts_[output.id()], places_[output.id()]});
     }
     for (const auto& [state, value] : schedule_.copied_updates) {
-      plan_.copies_.push_back({places_[value.id()], places_[state.id()], layouts_[state.id()].byte_size()});
+      plan_.copies_.push_back(
+          {places_[value.id()], places_[state.id()], layouts_[state.id()].byte_size()});
     }
     if (graph_.commit_flag) plan_.commit_flag_ = places_[graph_.commit_flag.id()];
     plan_.arguments_.resize(plan_.places_.size());

@@ -32,14 +32,16 @@ class Scheduler {
       for (const Value input : node.inputs) last_read_[base_of(input).id()] = node.id;
     }
     for (const Value result : graph_.results()) last_read_[base_of(result).id()] = kToTheEnd;
-    for (const Update& update : graph_.updates) state_for_[base_of(update.value).id()] = update.state;
+    for (const Update& update : graph_.updates)
+      state_for_[base_of(update.value).id()] = update.state;
 
     schedule_.store_of.assign(graph_.value_count(), -1);
     for (const Node& node : graph_.nodes()) {
       for (const Value output : node.outputs()) place(output);
     }
     for (const Update& update : graph_.updates) {
-      if (store_id(update.value) != store_id(update.state)) schedule_.copied_updates.push_back(update);
+      if (store_id(update.value) != store_id(update.state))
+        schedule_.copied_updates.push_back(update);
     }
   }
 
@@ -88,7 +90,8 @@ class Scheduler {
       const Value input = node.inputs[i];
       if (store_id(input) != id) continue;
       if (!target_.may_overwrite(node, value.index(), i) || !covers_store(input) ||
-          size_of(input.dtype()) != size_of(value.dtype()) || !identical(input.size(), value.size())) {
+          size_of(input.dtype()) != size_of(value.dtype()) ||
+          !identical(input.size(), value.size())) {
         return false;
       }
     }

@@ -29,7 +29,9 @@ void for_each_slice(const DataSet& data, int64_t batch_size, const Visit& visit)
 
 Metrics evaluate_rows(Session& session, const DataSet& data, int64_t batch_size) {
   Totals totals;
-  for_each_slice(data, batch_size, [&](const std::vector<Tensor>& batch) { totals += session.run(StepKind::kEvaluate, batch); });
+  for_each_slice(data, batch_size, [&](const std::vector<Tensor>& batch) {
+    totals += session.run(StepKind::kEvaluate, batch);
+  });
   return totals.metrics();
 }
 
@@ -37,7 +39,8 @@ Metrics evaluate_rows(Session& session, const DataSet& data, int64_t batch_size)
 void check_rows(Session& session, const DataSet& data, int64_t batch_size) {
   for_each_slice(data, batch_size, [&](const std::vector<Tensor>& batch) {
     // A model may expect infinities, as in a mask, so the loss decides.
-    const bool suspect = std::ranges::any_of(batch, [](const Tensor& array) { return first_not_finite(array) >= 0; });
+    const bool suspect = std::ranges::any_of(
+        batch, [](const Tensor& array) { return first_not_finite(array) >= 0; });
     session.run(suspect ? StepKind::kEvaluate : StepKind::kCheckData, batch);
   });
 }
@@ -45,11 +48,17 @@ void check_rows(Session& session, const DataSet& data, int64_t batch_size) {
 class Fit {
  public:
   Fit(Session& session, const Arrays& arrays, const FitOptions& options)
-      : session_(session), options_(options), position_(session.state().position), data_(arrays, session.inputs(), "the training data") {
-    if (options.validation) validation_.emplace(*options.validation, session.inputs(), "the validation data");
-    // BatchNormalization cannot train on one row, so a last row on its own joins the batch before it.
-    joins_last_row_ = std::ranges::any_of(session.state().variables,
-                                          [](const Variable& variable) { return variable.changes && !variable.is_parameter(); });
+      : session_(session),
+        options_(options),
+        position_(session.state().position),
+        data_(arrays, session.inputs(), "the training data") {
+    if (options.validation)
+      validation_.emplace(*options.validation, session.inputs(), "the validation data");
+    // BatchNormalization cannot train on one row, so a last row on its own joins the batch before
+    // it.
+    joins_last_row_ = std::ranges::any_of(session.state().variables, [](const Variable& variable) {
+      return variable.changes && !variable.is_parameter();
+    });
   }
 
   std::vector<EpochRecord> run() {
@@ -60,8 +69,10 @@ class Fit {
     Progress progress(options_.console, options_.epochs, data_.rows(),
                       (options_.epochs - position_.epochs_in_fit) * data_.rows() - position_.row);
     if (unfinished) {
-      progress.say(resumes ? text("continuing after epoch {}, row {}", position_.epochs_in_fit, position_.row)
-                           : "starting afresh from the current weights: the unfinished run had other data");
+      progress.say(
+          resumes
+              ? text("continuing after epoch {}, row {}", position_.epochs_in_fit, position_.row)
+              : "starting afresh from the current weights: the unfinished run had other data");
     }
     std::vector<EpochRecord> history;
     while (position_.epochs_in_fit < options_.epochs) history.push_back(run_epoch(progress));
@@ -72,7 +83,9 @@ class Fit {
  private:
   int64_t batch_rows(int64_t first) const {
     const int64_t left = data_.rows() - first;
-    return joins_last_row_ && options_.batch_size > 1 && left - 1 == options_.batch_size ? left : std::min(left, options_.batch_size);
+    return joins_last_row_ && options_.batch_size > 1 && left - 1 == options_.batch_size
+               ? left
+               : std::min(left, options_.batch_size);
   }
 
   void check_before_training() {
@@ -88,17 +101,23 @@ class Fit {
 
   EpochRecord run_epoch(Progress& progress) {
     progress.start_epoch(position_.epochs_in_fit + 1);
-    const Shape order = options_.shuffle ? shuffled_indices(data_.rows(), session_.state().shuffle_key()) : axis_range(0, data_.rows());
+    const Shape order = options_.shuffle
+                            ? shuffled_indices(data_.rows(), session_.state().shuffle_key())
+                            : axis_range(0, data_.rows());
     while (position_.row < data_.rows()) {
       const int64_t count = batch_rows(position_.row);
       train_on(std::span(order).subspan(position_.row, count));
       progress.advance(count, position_.row, position_.totals.metrics());
       if (options_.after_step) options_.after_step();
     }
-    EpochRecord record{.epoch = position_.epochs + 1, .training = position_.totals.metrics(), .seconds = progress.seconds()};
+    EpochRecord record{.epoch = position_.epochs + 1,
+                       .training = position_.totals.metrics(),
+                       .seconds = progress.seconds()};
     if (validation_) record.validation = evaluate_rows(session_, *validation_, options_.batch_size);
-    position_ = {.epochs = record.epoch, .epochs_in_fit = position_.epochs_in_fit + 1, .rows = data_.rows()};
-    if (!options_.checkpoint.empty()) save_checkpoint(session_.state(), session_.options().optimizer, options_.checkpoint);
+    position_ = {
+        .epochs = record.epoch, .epochs_in_fit = position_.epochs_in_fit + 1, .rows = data_.rows()};
+    if (!options_.checkpoint.empty())
+      save_checkpoint(session_.state(), session_.options().optimizer, options_.checkpoint);
     progress.finish_epoch(record);
     return record;
   }
@@ -107,7 +126,8 @@ class Fit {
     try {
       position_.totals += session_.run(StepKind::kTrainAndCount, data_.gather(rows));
     } catch (const Error& error) {
-      fail("step {}, in epoch {} of {}: {}", session_.state().step + 1, position_.epochs_in_fit + 1, data_.label(), error.what());
+      fail("step {}, in epoch {} of {}: {}", session_.state().step + 1, position_.epochs_in_fit + 1,
+           data_.label(), error.what());
     }
     position_.row += std::ssize(rows);
   }

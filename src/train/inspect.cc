@@ -13,7 +13,8 @@ using Row = std::array<std::string, 3>;
 
 // Names come from the file, and a control character in one could rewrite the terminal.
 std::string printable(std::string words) {
-  std::ranges::replace_if(words, [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }, '?');
+  std::ranges::replace_if(
+      words, [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }, '?');
   return words;
 }
 
@@ -25,7 +26,8 @@ std::string section(const std::string& title, const std::vector<Row>& rows) {
   }
   std::string result = text("\n{}\n", title);
   for (const Row& row : rows) {
-    std::string line = printable(text("  {:{}}  {:{}}  {}", row[0], widths[0], row[1], widths[1], row[2]));
+    std::string line =
+        printable(text("  {:{}}  {:{}}  {}", row[0], widths[0], row[1], widths[1], row[2]));
     result += line.erase(line.find_last_not_of(' ') + 1) + "\n";
   }
   return result;
@@ -45,7 +47,8 @@ std::string ports_section(const Setup& setup) {
   }
   std::vector<Row> outputs;
   for (const Port& port : setup.model.outputs()) {
-    outputs.push_back({port.name, port.type_text(), port.name == setup.output ? "goes to the loss" : ""});
+    outputs.push_back(
+        {port.name, port.type_text(), port.name == setup.output ? "goes to the loss" : ""});
   }
   return section("Inputs", inputs) + section("Outputs", outputs);
 }
@@ -57,7 +60,8 @@ std::string remarks(const Choice& choice) {
   for (const Weight::Tie& tie : weight.ties) parts.push_back(text("tied to {}", tie.name));
   if (!weight.reason.empty()) parts.push_back(weight.reason);
   if (!choice.why_fixed.empty()) parts.push_back(choice.why_fixed);
-  if (choice.changes && weight.role == Weight::Role::kStatistic) parts.emplace_back("follows the batches");
+  if (choice.changes && weight.role == Weight::Role::kStatistic)
+    parts.emplace_back("follows the batches");
   return join(parts, "; ");
 }
 
@@ -68,9 +72,13 @@ std::string weights_section(const Setup& setup, bool training) {
     if ((choice.changes && choice.weight.role == Weight::Role::kParameter) != training) continue;
     const Tensor& tensor = setup.model.initializers.at(choice.weight.name);
     total += tensor.size();
-    rows.push_back({choice.weight.name, text("{}{}", name_of(tensor.dtype()), to_string(tensor.shape())), remarks(choice)});
+    rows.push_back({choice.weight.name,
+                    text("{}{}", name_of(tensor.dtype()), to_string(tensor.shape())),
+                    remarks(choice)});
   }
-  return section(text("{} ({} tensors, {} numbers)", training ? "Will train" : "Will not train", rows.size(), total), rows);
+  return section(text("{} ({} tensors, {} numbers)", training ? "Will train" : "Will not train",
+                      rows.size(), total),
+                 rows);
 }
 
 }  // namespace
@@ -81,11 +89,14 @@ Inspection inspect(const std::filesystem::path& model, const TrainerOptions& opt
   // This is where people learn what the outputs are, so it does not insist on a choice.
   TrainerOptions chosen = options;
   const std::vector<Port> outputs = read.outputs();
-  const bool must_choose = options.output.empty() && is_built_in(options.loss) && outputs.size() > 1 &&
+  const bool must_choose = options.output.empty() && is_built_in(options.loss) &&
+                           outputs.size() > 1 &&
                            std::ranges::count(outputs, "logits", &Port::name) == 0;
   if (must_choose) chosen.output = outputs[0].name;
   Setup setup(std::move(read), chosen);
-  if (must_choose) setup.notes.emplace_back("This is for the first output. Training needs one chosen with --output.");
+  if (must_choose)
+    setup.notes.emplace_back(
+        "This is for the first output. Training needs one chosen with --output.");
 
   std::vector<Row> unsupported;
   for (const auto& [op, nodes] : unsupported_ops(setup.model, {setup.prediction})) {
@@ -94,12 +105,15 @@ Inspection inspect(const std::filesystem::path& model, const TrainerOptions& opt
   if (unsupported.empty()) check_nodes(setup.model, {setup.prediction});
   const bool trainable = unsupported.empty() && setup.trains_anything();
   const char* verdict = trainable ? "The model can be trained."
-                        : unsupported.empty() ? "The model cannot be trained: it has no parameter that would train."
-                                              : "The model cannot be trained: export it without the unsupported ops.";
-  return {text("{}\n{}{}{}{}{}{}\n{}\n", printable(model.string()), ports_section(setup), weights_section(setup, true),
-               weights_section(setup, false), section("Notes", sentences(setup.notes)),
-               section("Warnings", sentences(setup.warnings)), section("Unsupported ops", unsupported), verdict),
-          trainable};
+                        : unsupported.empty()
+                            ? "The model cannot be trained: it has no parameter that would train."
+                            : "The model cannot be trained: export it without the unsupported ops.";
+  return {
+      text("{}\n{}{}{}{}{}{}\n{}\n", printable(model.string()), ports_section(setup),
+           weights_section(setup, true), weights_section(setup, false),
+           section("Notes", sentences(setup.notes)), section("Warnings", sentences(setup.warnings)),
+           section("Unsupported ops", unsupported), verdict),
+      trainable};
 }
 
 }  // namespace onnxtrain

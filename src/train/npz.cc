@@ -29,7 +29,8 @@ struct NpyHeader {
 
 std::string_view value_of(std::string_view dictionary, std::string_view key) {
   const size_t colon = dictionary.find(':', dictionary.rfind(key));
-  const size_t start = colon == std::string_view::npos ? colon : dictionary.find_first_not_of(' ', colon + 1);
+  const size_t start =
+      colon == std::string_view::npos ? colon : dictionary.find_first_not_of(' ', colon + 1);
   if (start == std::string_view::npos) fail("its header has no {}", key);
   return dictionary.substr(start);
 }
@@ -48,7 +49,8 @@ Shape parse_tuple(std::string_view tuple) {
   tuple = tuple.substr(0, tuple.find(')'));
   Shape shape;
   for (size_t at = 0; (at = tuple.find_first_of("-0123456789", at)) != std::string_view::npos;) {
-    const auto [end, error] = std::from_chars(tuple.data() + at, tuple.data() + tuple.size(), shape.emplace_back());
+    const auto [end, error] =
+        std::from_chars(tuple.data() + at, tuple.data() + tuple.size(), shape.emplace_back());
     if (error != std::errc()) fail("its shape is damaged");
     at = end - tuple.data();
   }
@@ -64,7 +66,8 @@ NpyHeader parse_header(std::span<const std::byte> bytes) {
   if (length > file.size() - start) fail("it is cut short");
   const std::string_view dictionary = file.substr(start, length);
   const std::string_view description = value_of(dictionary, "'descr'");
-  return {dtype_from_numpy(description), description.starts_with("'>"), value_of(dictionary, "'fortran_order'").starts_with("True"),
+  return {dtype_from_numpy(description), description.starts_with("'>"),
+          value_of(dictionary, "'fortran_order'").starts_with("True"),
           parse_tuple(value_of(dictionary, "'shape'")), start + length};
 }
 
@@ -75,20 +78,24 @@ Tensor parse_npy(const Tensor& member) {
   const std::span<std::byte> data = member.bytes().subspan(header.length);
   const size_t width = size_of(*header.dtype);
   if (data.size() < element_count(header.shape) * width) fail("it is cut short");
-  for (size_t at = 0; header.big_endian && at + width <= data.size(); at += width) std::ranges::reverse(data.subspan(at, width));
+  for (size_t at = 0; header.big_endian && at + width <= data.size(); at += width)
+    std::ranges::reverse(data.subspan(at, width));
   Shape strides;
   if (header.column_major) {
     strides = dense_strides(Shape(header.shape.rbegin(), header.shape.rend()));
     std::ranges::reverse(strides);
   }
-  return Tensor::view(*header.dtype, header.shape, data.data(), strides, std::make_shared<Tensor>(member));
+  return Tensor::view(*header.dtype, header.shape, data.data(), strides,
+                      std::make_shared<Tensor>(member));
 }
 
 class Zip {
  public:
   explicit Zip(std::span<const std::byte> bytes) : size_(bytes.size()) {
     if (mz_zip_reader_init_mem(&archive_, bytes.data(), bytes.size(), 0) == MZ_FALSE) {
-      fail("it is cut short, or is not a .npz file. Save the inputs and the target together with numpy.savez");
+      fail(
+          "it is cut short, or is not a .npz file. Save the inputs and the target together with "
+          "numpy.savez");
     }
   }
   ~Zip() { mz_zip_reader_end(&archive_); }
@@ -104,15 +111,18 @@ class Zip {
   }
 
   Tensor extract(const mz_zip_archive_file_stat& stat) {
-    if (stat.m_uncomp_size / kGreatestExpansion > size_) fail("its size is damaged. Save the file again");
+    if (stat.m_uncomp_size / kGreatestExpansion > size_)
+      fail("its size is damaged. Save the file again");
     Tensor bytes = Tensor::uninitialized(DType::kUInt8, {static_cast<int64_t>(stat.m_uncomp_size)});
-    check(mz_zip_reader_extract_to_mem(&archive_, stat.m_file_index, bytes.data(), bytes.byte_size(), 0));
+    check(mz_zip_reader_extract_to_mem(&archive_, stat.m_file_index, bytes.data(),
+                                       bytes.byte_size(), 0));
     return bytes;
   }
 
  private:
   void check(mz_bool succeeded) {
-    if (succeeded == MZ_FALSE) fail("{}. Save the file again", mz_zip_get_error_string(mz_zip_get_last_error(&archive_)));
+    if (succeeded == MZ_FALSE)
+      fail("{}. Save the file again", mz_zip_get_error_string(mz_zip_get_last_error(&archive_)));
   }
 
   mz_zip_archive archive_{};
@@ -151,7 +161,8 @@ Arrays Arrays::load(const std::filesystem::path& path) {
   }
   // These are the names that numpy.savez gives to arrays passed without one.
   while (auto unnamed = arrays.named.extract(text("arr_{}", arrays.ordered.size()))) {
-    if (!unnamed.mapped().defined()) fail("'{}' of '{}' holds text or objects. Save it as numbers", unnamed.key(), path.string());
+    if (!unnamed.mapped().defined())
+      fail("'{}' of '{}' holds text or objects. Save it as numbers", unnamed.key(), path.string());
     arrays.ordered.push_back(std::move(unnamed.mapped()));
   }
   return arrays;

@@ -12,7 +12,8 @@ namespace {
 using namespace ops;
 
 void require_not_negative(const char* setting, double value) {
-  if (!std::isfinite(value) || value < 0) fail("{} is {}, but must be finite and not negative", setting, value);
+  if (!std::isfinite(value) || value < 0)
+    fail("{} is {}, but must be finite and not negative", setting, value);
 }
 
 std::string_view name(const SGD& /*sgd*/) { return "SGD"; }
@@ -20,7 +21,8 @@ std::string_view name(const SGD& /*sgd*/) { return "SGD"; }
 void check(const SGD& sgd) {
   require_not_negative("momentum", sgd.momentum);
   require_not_negative("dampening", sgd.dampening);
-  if (sgd.nesterov && (sgd.momentum == 0 || sgd.dampening != 0)) fail("nesterov needs a momentum, and no dampening");
+  if (sgd.nesterov && (sgd.momentum == 0 || sgd.dampening != 0))
+    fail("nesterov needs a momentum, and no dampening");
 }
 
 std::vector<std::string_view> slots(const SGD& sgd) {
@@ -43,7 +45,8 @@ std::string_view name(const AdamW& /*adam*/) { return "AdamW"; }
 
 void check(const AdamW& adam) {
   // A parameter whose gradient has always been zero would get 0 / eps.
-  if (!(adam.eps >= 1e-37 && std::isfinite(adam.eps))) fail("eps is {}, but must be positive in float32", adam.eps);
+  if (!(adam.eps >= 1e-37 && std::isfinite(adam.eps)))
+    fail("eps is {}, but must be positive in float32", adam.eps);
   for (const double beta : adam.betas) {
     if (!(beta >= 0 && beta < 1)) fail("a beta is {}, but must be at least 0 and below 1", beta);
   }

@@ -31,14 +31,16 @@ Tensor read_tensor(const Json& entry, std::span<const std::byte> data, const Map
   const auto dtype = static_cast<DType>(type - kTypeNames.begin());
   const auto shape = entry.at("shape").get<Shape>();
   const auto [begin, end] = entry.at("data_offsets").get<std::array<uint64_t, 2>>();
-  if (begin > end || end > data.size() || end - begin != element_count(shape) * size_of(dtype)) fail("it is cut short or damaged");
+  if (begin > end || end > data.size() || end - begin != element_count(shape) * size_of(dtype))
+    fail("it is cut short or damaged");
   return Tensor::view(dtype, shape, data.data() + begin, {}, file.owner);
 }
 
 SafeTensors parse(const MappedFile& file) {
   uint64_t length = 0;
   if (file.bytes.size() >= sizeof length) std::memcpy(&length, file.bytes.data(), sizeof length);
-  if (length == 0 || length > kLargestHeader || length > file.bytes.size() - sizeof length) fail("it is cut short, or in another format");
+  if (length == 0 || length > kLargestHeader || length > file.bytes.size() - sizeof length)
+    fail("it is cut short, or in another format");
   const auto* start = reinterpret_cast<const char*>(file.bytes.data()) + sizeof length;
   if (start[length - 1] != ' ' && start[length - 1] != '}') fail("its header is damaged");
   const Json header = Json::parse(start, start + length);
@@ -60,7 +62,8 @@ SafeTensors SafeTensors::read(const std::filesystem::path& path) {
   try {
     return parse(file);
   } catch (const Json::exception&) {
-    fail("'{}' is not a whole safetensors file: its header is damaged. Use another copy", path.string());
+    fail("'{}' is not a whole safetensors file: its header is damaged. Use another copy",
+         path.string());
   } catch (const Error& error) {
     fail("'{}' is not a whole safetensors file: {}. Use another copy", path.string(), error.what());
   }
@@ -70,7 +73,8 @@ void SafeTensors::write(const std::filesystem::path& path) const {
   // The widest types go first, so that every tensor is aligned with no gaps.
   std::vector<const NamedTensors::value_type*> order;
   for (const auto& entry : tensors) order.push_back(&entry);
-  std::ranges::stable_sort(order, std::greater(), [](const auto* entry) { return size_of(entry->second.dtype()); });
+  std::ranges::stable_sort(order, std::greater(),
+                           [](const auto* entry) { return size_of(entry->second.dtype()); });
 
   Json header{{"__metadata__", metadata}};
   uint64_t offset = 0;

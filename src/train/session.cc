@@ -19,7 +19,8 @@ Setup checked_setup(Model model, const TrainerOptions& options) {
   Setup setup(std::move(model), options);
   check_nodes(setup.model, {setup.prediction});
   if (!setup.trains_anything()) {
-    fail("nothing in {} would train. `onnxtrain inspect` gives the reason for each tensor", setup.model.label);
+    fail("nothing in {} would train. `onnxtrain inspect` gives the reason for each tensor",
+         setup.model.label);
   }
   return setup;
 }
@@ -67,7 +68,8 @@ Totals Session::run(StepKind kind, std::span<const Tensor> data) {
   inputs_.check_ranges(data);
   Plan& plan = program(kind).plan_for(data);
   for (size_t i = 0; i < data.size(); ++i) arguments_[i] = data[i].data();
-  scalars_ = {static_cast<int64_t>(state_.random_key()), static_cast<double>(state_.step + 1), learning_rate(options_.optimizer)};
+  scalars_ = {static_cast<int64_t>(state_.random_key()), static_cast<double>(state_.step + 1),
+              learning_rate(options_.optimizer)};
   const bool committed = plan.run(arguments_, arena_);
   if (kind == StepKind::kCheckData) return {};
 
@@ -88,12 +90,14 @@ NamedTensors Session::gradients(std::span<const Tensor> data) {
     const Tensor gradient = plan.output(output);
     const Tensor& value = variable.value;
     gradients[variable.weight.name] = variable.to_file_layout(
-        gradient.shape() == value.shape() ? gradient.clone() : Tensor::zeros(value.dtype(), value.shape()));
+        gradient.shape() == value.shape() ? gradient.clone()
+                                          : Tensor::zeros(value.dtype(), value.shape()));
   }
   return gradients;
 }
 
-void Session::fail_not_finite(StepKind kind, std::span<const double> report, std::span<const Tensor> data) const {
+void Session::fail_not_finite(StepKind kind, std::span<const double> report,
+                              std::span<const Tensor> data) const {
   std::string what = text("the loss is {}", std::isnan(report[0]) ? "NaN" : "infinite");
   if (std::isfinite(report[0])) {
     Names names;
@@ -101,15 +105,18 @@ void Session::fail_not_finite(StepKind kind, std::span<const double> report, std
     for (const Variable& variable : state_.variables) {
       if (variable.changes && !std::isfinite(*norm++)) names.push_back(variable.weight.name);
     }
-    what = text("the gradient or statistic for {} is NaN, infinite or too large to square", quoted_names(names));
+    what = text("the gradient or statistic for {} is NaN, infinite or too large to square",
+                quoted_names(names));
   }
   std::string cause = "Lower the learning rate, or scale the data";
   for (size_t i = data.size(); i-- > 0;) {
     if (const int64_t position = first_not_finite(data[i]); position >= 0) {
-      cause = text("Remove the {} at {} of {}", data[i].item(position), ops::place_of(position, data[i].shape()), inputs_.describe(i));
+      cause = text("Remove the {} at {} of {}", data[i].item(position),
+                   ops::place_of(position, data[i].shape()), inputs_.describe(i));
     }
   }
-  fail("{} and so not finite{}. {}", what, kind == StepKind::kEvaluate ? "" : "; the weights were not changed", cause);
+  fail("{} and so not finite{}. {}", what,
+       kind == StepKind::kEvaluate ? "" : "; the weights were not changed", cause);
 }
 
 }  // namespace onnxtrain

@@ -31,7 +31,8 @@ class Session {
   Arena& arena() { return arena_; }
 
  private:
-  [[noreturn]] void fail_not_finite(StepKind kind, std::span<const double> report, std::span<const Tensor> data) const;
+  [[noreturn]] void fail_not_finite(StepKind kind, std::span<const double> report,
+                                    std::span<const Tensor> data) const;
 
   TrainerOptions options_;
   Setup setup_;

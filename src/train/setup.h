@@ -21,8 +21,8 @@ struct Setup {
   bool trains_anything() const;
 
   Model model;
-  std::string output;      // The model's output that the loss is for.
-  std::string prediction;  // What the loss reads: that output, or the logits behind it.
+  std::string output;               // The model's output that the loss is for.
+  std::string prediction;           // What the loss reads: that output, or the logits behind it.
   std::vector<Port> inputs;         // Those that the prediction needs, in order.
   std::vector<Port> unused_inputs;  // Accepted from the user, and ignored.
   std::vector<Choice> choices;

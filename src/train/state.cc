@@ -9,7 +9,8 @@
 namespace onnxtrain {
 
 Tensor Variable::to_file_layout(const Tensor& stored) const {
-  return weight.storage_order.empty() ? stored : stored.permuted(inverse_order(weight.storage_order));
+  return weight.storage_order.empty() ? stored
+                                      : stored.permuted(inverse_order(weight.storage_order));
 }
 
 Tensor Variable::to_storage_layout(const Tensor& from_file) const {
@@ -25,7 +26,8 @@ Totals& Totals::operator+=(const Totals& other) {
 }
 
 Metrics Totals::metrics() const {
-  return {weight > 0 ? loss / weight : 0, counted > 0 ? std::optional(correct / counted) : std::nullopt};
+  return {weight > 0 ? loss / weight : 0,
+          counted > 0 ? std::optional(correct / counted) : std::nullopt};
 }
 
 State::State(Setup& setup, const TrainerOptions& options) : seed(options.seed) {

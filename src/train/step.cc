@@ -27,7 +27,8 @@ struct StateInputs {
     graph.add_input("rate", {DType::kFloat64});
     for (const Variable& variable : state.variables) {
       const Type type{variable.value.dtype(), to_dims(variable.value.shape())};
-      for (size_t i = 0; i <= variable.slots.size(); ++i) graph.add_input(variable.weight.name, type);
+      for (size_t i = 0; i <= variable.slots.size(); ++i)
+        graph.add_input(variable.weight.name, type);
     }
   }
 
@@ -42,26 +43,32 @@ struct StateInputs {
 };
 
 // Outputs: the four LossTerms, then the new value of each statistic that changes.
-void trace_forward(Graph& graph, bool training, const Setup& setup, const Loss& loss, const State& state, const Values& data) {
+void trace_forward(Graph& graph, bool training, const Setup& setup, const Loss& loss,
+                   const State& state, const Values& data) {
   const StateInputs in(graph, data.size(), state);
-  Tracing tracing{graph, training ? Tracing::Mode::kTrain : Tracing::Mode::kEvaluate, in.random_key};
+  Tracing tracing{graph, training ? Tracing::Mode::kTrain : Tracing::Mode::kEvaluate,
+                  in.random_key};
   std::map<std::string, Traced> bound;
   for (size_t i = 0; i < setup.inputs.size(); ++i) bound[setup.inputs[i].name] = data[i];
   for (size_t i = 0; i < state.variables.size(); ++i) {
     const Variable& variable = state.variables[i];
     const Weight& weight = variable.weight;
     Value value = in.variables[i][0];
-    if (training && variable.changes && !variable.is_parameter()) tracing.statistics[value.id()] = value;
-    if (!weight.storage_order.empty()) value = transpose(value, inverse_order(weight.storage_order));
+    if (training && variable.changes && !variable.is_parameter())
+      tracing.statistics[value.id()] = value;
+    if (!weight.storage_order.empty())
+      value = transpose(value, inverse_order(weight.storage_order));
     bound[weight.name] = value;
     for (const Weight::Tie& tie : weight.ties) bound[tie.name] = transpose(value, tie.order);
   }
 
   const Value prediction = lower(setup.model, tracing, bound, {setup.prediction})[0].tensor;
-  if (!prediction) fail("the output '{}' is not a tensor. Choose another with output", setup.output);
+  if (!prediction)
+    fail("the output '{}' is not a tensor. Choose another with output", setup.output);
   const LossTerms terms = build_loss(loss, prediction, is_built_in(loss) ? data.back() : Value());
   const Value zero = scalar_like(terms.sum, 0);
-  graph.outputs = {terms.sum, terms.weight, terms.correct ? terms.correct : zero, terms.counted ? terms.counted : zero};
+  graph.outputs = {terms.sum, terms.weight, terms.correct ? terms.correct : zero,
+                   terms.counted ? terms.counted : zero};
   for (const auto& [id, latest] : tracing.statistics) graph.outputs.push_back(latest);
 }
 
@@ -71,9 +78,13 @@ void keep_data_checks(Graph& graph, size_t data_count) {
   const std::vector<bool> live = live_nodes(graph, graph.outputs);
   graph.outputs.clear();
   for (const Node& node : graph.nodes()) {
-    needs_state[node.id] = node.op == &kInput ? node.attrs.ints[0] >= static_cast<int64_t>(data_count)
-                                              : std::ranges::any_of(node.inputs, [&](Value input) { return needs_state[input.node().id]; });
-    if (live[node.id] && is_check(node) && !needs_state[node.id]) graph.outputs.push_back(node.output());
+    needs_state[node.id] = node.op == &kInput
+                               ? node.attrs.ints[0] >= static_cast<int64_t>(data_count)
+                               : std::ranges::any_of(node.inputs, [&](Value input) {
+                                   return needs_state[input.node().id];
+                                 });
+    if (live[node.id] && is_check(node) && !needs_state[node.id])
+      graph.outputs.push_back(node.output());
   }
 }
 
@@ -81,7 +92,8 @@ Value as_report(Value scalar) { return with_rank(cast(scalar, DType::kFloat64), 
 
 Values totals_of(const Values& terms, bool counts) {
   const Value zero = scalar(terms[0].graph(), 0, DType::kFloat64);
-  return {as_report(terms[0]), as_report(terms[1]), as_report(counts ? terms[2] : zero), as_report(counts ? terms[3] : zero)};
+  return {as_report(terms[0]), as_report(terms[1]), as_report(counts ? terms[2] : zero),
+          as_report(counts ? terms[3] : zero)};
 }
 
 // For each variable that changes: its gradient, absent where that is zero, or its new statistic.
@@ -92,7 +104,8 @@ Values trace_backward(const Values& forward, const StateInputs& in, const State&
   }
   // A batch whose labels are all ignored has no loss and no gradient.
   const Value weight = forward[1];
-  const Values gradients = differentiate(forward[0], where(less(0, weight), 1 / weight, 0), trained);
+  const Values gradients =
+      differentiate(forward[0], where(less(0, weight), 1 / weight, 0), trained);
   auto gradient = gradients.begin();
   auto statistic = forward.begin() + kTotalsLength;
   Values changes;
@@ -102,7 +115,8 @@ Values trace_backward(const Values& forward, const StateInputs& in, const State&
   return changes;
 }
 
-void add_commit(Graph& graph, const Values& changes, const StateInputs& in, const State& state, const Optimizer& optimizer) {
+void add_commit(Graph& graph, const Values& changes, const StateInputs& in, const State& state,
+                const Optimizer& optimizer) {
   graph.commit_flag = is_finite(sum_all(graph.outputs[0]));
   graph.phase = Phase::kCommit;
   auto next = changes.begin();
@@ -110,9 +124,12 @@ void add_commit(Graph& graph, const Values& changes, const StateInputs& in, cons
     const Value change = state.variables[i].changes ? *next++ : Value();
     if (!change) continue;
     const Values& arrays = in.variables[i];
-    const Values updated = state.variables[i].trains()
-                               ? build_update(optimizer, {in.rate, in.step, arrays[0], change, {arrays.begin() + 1, arrays.end()}})
-                               : Values{change};
+    const Values updated =
+        state.variables[i].trains()
+            ? build_update(
+                  optimizer,
+                  {in.rate, in.step, arrays[0], change, {arrays.begin() + 1, arrays.end()}})
+            : Values{change};
     for (size_t j = 0; j < updated.size(); ++j) graph.updates.push_back({arrays[j], updated[j]});
   }
 }
@@ -120,7 +137,8 @@ void add_commit(Graph& graph, const Values& changes, const StateInputs& in, cons
 }  // namespace
 
 std::unique_ptr<Graph> trace_step(StepKind kind, const Setup& setup, const TrainerOptions& options,
-                                  const Inputs& inputs, const State& state, std::span<const Tensor> data) {
+                                  const Inputs& inputs, const State& state,
+                                  std::span<const Tensor> data) {
   const bool training = kind != StepKind::kEvaluate && kind != StepKind::kCheckData;
   Graph traced;
   const Values values = inputs.declare(traced, data);
@@ -128,14 +146,16 @@ std::unique_ptr<Graph> trace_step(StepKind kind, const Setup& setup, const Train
   try {
     trace_forward(traced, training, setup, options.loss, state, values);
   } catch (const Error& error) {
-    fail("{} cannot run on this data: {}{}", setup.model.label, inputs.disagreement(data), error.what());
+    fail("{} cannot run on this data: {}{}", setup.model.label, inputs.disagreement(data),
+         error.what());
   }
   if (kind == StepKind::kCheckData) keep_data_checks(traced, data.size());
 
   std::unique_ptr<Graph> graph = prepare_for_gradient(traced);
   if (kind == StepKind::kCheckData) return graph;
   const Values forward = graph->outputs;
-  Values report = totals_of(forward, kind == StepKind::kTrainAndCount || kind == StepKind::kEvaluate);
+  Values report =
+      totals_of(forward, kind == StepKind::kTrainAndCount || kind == StepKind::kEvaluate);
   if (!training) {
     graph->outputs = {concat(report, 0)};
     return graph;

@@ -21,7 +21,8 @@ struct Trainer::Impl {
     const std::scoped_lock lock(mutex);
     NamedTensors tensors;
     for (const Variable& variable : session.state().variables) {
-      if (variable.is_parameter() == parameters) tensors[variable.weight.name] = variable.to_file_layout(variable.value.clone());
+      if (variable.is_parameter() == parameters)
+        tensors[variable.weight.name] = variable.to_file_layout(variable.value.clone());
     }
     return tensors;
   }
@@ -88,7 +89,8 @@ void Trainer::export_model(const std::filesystem::path& path) const {
   TensorMap weights;
   for (const Variable& variable : impl_->session.state().variables) {
     const Tensor& tensor = weights[variable.weight.name] = variable.to_file_layout(variable.value);
-    for (const Weight::Tie& tie : variable.weight.ties) weights[tie.name] = tensor.permuted(tie.order);
+    for (const Weight::Tie& tie : variable.weight.ties)
+      weights[tie.name] = tensor.permuted(tie.order);
   }
   write_model(impl_->session.setup().model, weights, path);
 }

@@ -13,7 +13,8 @@ std::vector<bool> varying_values(const Graph& graph, const Values& inputs) {
   std::vector<bool> varies(graph.value_count());
   for (const Value input : inputs) varies[input.id()] = true;
   for (const Node& node : graph.nodes()) {
-    if (std::ranges::none_of(node.inputs, [&](Value input) { return varies[input.id()]; })) continue;
+    if (std::ranges::none_of(node.inputs, [&](Value input) { return varies[input.id()]; }))
+      continue;
     for (const Value output : node.outputs()) varies[output.id()] = is_float(output.dtype());
   }
   return varies;

@@ -94,7 +94,8 @@ class Fuser {
       if (sibling != nullptr) absorb(group, group_of_[sibling->id]);
     }
     copy_.stand_in_for(node);
-    for (const Node* member : group.members) group_of_[member->id] = static_cast<int>(groups_.size());
+    for (const Node* member : group.members)
+      group_of_[member->id] = static_cast<int>(groups_.size());
     groups_.push_back(std::move(group));
   }
 
@@ -141,7 +142,8 @@ class Fuser {
     }
     copy_.stand_in_for(*group.members.back());
     const Attrs attrs{.dims = group.shape, .body = body};
-    const Node& fused = copy_.graph().append(ops::kFused, inputs, attrs, ops::kFused.infer(inputs, attrs));
+    const Node& fused =
+        copy_.graph().append(ops::kFused, inputs, attrs, ops::kFused.infer(inputs, attrs));
     for (int i = 0; i < std::ssize(escaping); ++i) copy_.set(escaping[i], fused.output(i));
   }
 

@@ -14,7 +14,8 @@ namespace onnxtrain {
 std::unique_ptr<Graph> recognize(const Graph& graph);
 
 // Replaces the chosen composites with their decompositions.
-std::unique_ptr<Graph> decompose(const Graph& graph, const std::function<bool(const Node&)>& chosen);
+std::unique_ptr<Graph> decompose(const Graph& graph,
+                                 const std::function<bool(const Node&)>& chosen);
 
 // Appends the backward pass to the graph of `output`, whose own gradient is `seed`. Gives the
 // gradient of each of `inputs`, or an absent value where `output` does not depend on it.

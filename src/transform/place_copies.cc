@@ -34,7 +34,8 @@ std::unique_ptr<Graph> place_copies(const Graph& graph, const Target& target) {
     copy.stand_in_for(node);
     Values inputs;
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
-      inputs.push_back(reads_strided(node, i, target) ? copy[node.inputs[i]] : dense(node.inputs[i]));
+      inputs.push_back(reads_strided(node, i, target) ? copy[node.inputs[i]]
+                                                      : dense(node.inputs[i]));
     }
     copy.set(node, copy.graph().append(*node.op, inputs, node.attrs, node.types).outputs());
     if (is_result[node.first_value]) copy.set(node.output(), dense(node.output()));

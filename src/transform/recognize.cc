@@ -11,9 +11,13 @@
 namespace onnxtrain {
 namespace {
 
-Pattern plus(Pattern a, Pattern b) { return Pattern::either_order(ops::kAdd, std::move(a), std::move(b)); }
+Pattern plus(Pattern a, Pattern b) {
+  return Pattern::either_order(ops::kAdd, std::move(a), std::move(b));
+}
 
-Pattern times(Pattern a, Pattern b) { return Pattern::either_order(ops::kMul, std::move(a), std::move(b)); }
+Pattern times(Pattern a, Pattern b) {
+  return Pattern::either_order(ops::kMul, std::move(a), std::move(b));
+}
 
 Pattern over(Pattern a, Pattern b) { return {ops::kDiv, {std::move(a), std::move(b)}}; }
 
@@ -25,7 +29,8 @@ bool is_row_vector(Value vector, Value rows) {
 Value match_gelu(Value y) {
   if (!y.is(ops::kMul)) return {};
   Value x;
-  for (const Pattern& scaled : {over(&x, std::numbers::sqrt2), times(&x, 1 / std::numbers::sqrt2)}) {
+  for (const Pattern& scaled :
+       {over(&x, std::numbers::sqrt2), times(&x, 1 / std::numbers::sqrt2)}) {
     const Pattern gate = plus({ops::kErf, {scaled}}, 1.0);
     if (times(times(gate, &x), 0.5).matches(y) || times(times(gate, 0.5), &x).matches(y) ||
         times(gate, times(&x, 0.5)).matches(y)) {
@@ -40,9 +45,10 @@ Value match_layer_norm(Value y) {
   if (!y.is(ops::kAdd)) return {};
   Value x, scale, bias, epsilon, width, centered, sum, square_sum;
   const Pattern mean = over({ops::kReduceSum, {&x}, &sum}, &width);
-  const Pattern variance = over({ops::kReduceSum, {times(&centered, &centered)}, &square_sum}, &width);
-  const Pattern normalized = over({ops::kSub, {&x, mean}, &centered},
-                                  {ops::kSqrt, {{ops::kAdd, {variance, &epsilon}}}});
+  const Pattern variance =
+      over({ops::kReduceSum, {times(&centered, &centered)}, &square_sum}, &width);
+  const Pattern normalized =
+      over({ops::kSub, {&x, mean}, &centered}, {ops::kSqrt, {{ops::kAdd, {variance, &epsilon}}}});
   if (!plus(times(normalized, &scale), &bias).matches(y)) return {};
   const Shape last_axis{x.rank() - 1};
   const std::optional<double> epsilon_value = scalar_value(epsilon);
@@ -60,8 +66,9 @@ Value match_guarded_softmax(Value y) {
   if (!y.is(ops::kWhere)) return {};
   Value x, p;
   const Pattern is_nan{ops::kEqual, {{ops::kEqual, {{ops::kSoftmax, {&x}, &p}, &p}}, 0.0}};
-  return Pattern(ops::kWhere, {is_nan, 0.0, &p}).matches(y) ? ops::softmax(x, ops::MaskedRows::kZero)
-                                                           : Value();
+  return Pattern(ops::kWhere, {is_nan, 0.0, &p}).matches(y)
+             ? ops::softmax(x, ops::MaskedRows::kZero)
+             : Value();
 }
 
 // `shared` tells whether each input of the addition has other readers.

@@ -12,7 +12,9 @@ namespace {
 
 TEST(Tensor, ViewsShareOnlyDenseMemory) {
   const std::vector<float> values{0, 1, 2, 3, 4, 5};
-  EXPECT_EQ(Tensor::view(DType::kFloat32, {2, 3}, values.data(), {3, 1}).values<const float>().data(), values.data());
+  EXPECT_EQ(
+      Tensor::view(DType::kFloat32, {2, 3}, values.data(), {3, 1}).values<const float>().data(),
+      values.data());
   const Tensor reversed = Tensor::view(DType::kFloat32, {3}, &values[5], {-2});
   EXPECT_TRUE(std::ranges::equal(reversed.values<float>(), std::vector<float>{5, 3, 1}));
 }
@@ -36,7 +38,9 @@ TEST(ThreadPool, RunsEachTaskOnce) {
 TEST(Random, DrawsAreUniformAndUncorrelated) {
   constexpr int kCount = 1 << 18;
   const double limit = 5 / std::sqrt(kCount);
-  const auto centered = [](uint64_t step, int64_t position) { return (uniform_at(derive_key(7, step), position) - 0.5) * std::sqrt(12); };
+  const auto centered = [](uint64_t step, int64_t position) {
+    return (uniform_at(derive_key(7, step), position) - 0.5) * std::sqrt(12);
+  };
   for (const auto& [step, lag] : {std::pair(0, 1), {0, 2}, {0, 128}, {0, 65536}, {1, 0}}) {
     double sum = 0;
     double products = 0;

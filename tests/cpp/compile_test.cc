@@ -25,23 +25,38 @@ using namespace ops;
 
 // One more [n, n] value from earlier ones.
 Value random_step(RandomCase& sample, const Values& values, Value key) {
-  const auto any = [&] { return values[sample.pick(std::max<int64_t>(std::ssize(values) - 5, 0), std::ssize(values) - 1)]; };
+  const auto any = [&] {
+    return values[sample.pick(std::max<int64_t>(std::ssize(values) - 5, 0),
+                              std::ssize(values) - 1)];
+  };
   const Value a = any();
   const Value b = any();
   const int64_t axis = sample.pick(0, 1);
   switch (sample.pick(0, 11)) {
-    case 0: return a + b;
-    case 1: return tanh(a) * b;
-    case 2: return swap_last_axes(a);
-    case 3: return a - reduce_mean(b, {axis});
-    case 4: return tanh(matmul(a, b) / size_like(a, a.dim(0)));
-    case 5: return softmax(a) + b;
-    case 6: return broadcast(slice_axis(a, axis, 1, 1), a.shape());
-    case 7: return dropout(a, 0.25, key, sample.pick(0, 3));
-    case 8: return slice_axis(concat({a, b}, axis), axis, 1, a.dim(axis));
-    case 9: return a * sigmoid(reduce_mean(b, {0, 1}));
-    case 10: return where(less(values[0], 0), a, b);
-    default: return reshape(gelu(reshape(a, {a.size()})), a.shape());
+    case 0:
+      return a + b;
+    case 1:
+      return tanh(a) * b;
+    case 2:
+      return swap_last_axes(a);
+    case 3:
+      return a - reduce_mean(b, {axis});
+    case 4:
+      return tanh(matmul(a, b) / size_like(a, a.dim(0)));
+    case 5:
+      return softmax(a) + b;
+    case 6:
+      return broadcast(slice_axis(a, axis, 1, 1), a.shape());
+    case 7:
+      return dropout(a, 0.25, key, sample.pick(0, 3));
+    case 8:
+      return slice_axis(concat({a, b}, axis), axis, 1, a.dim(axis));
+    case 9:
+      return a * sigmoid(reduce_mean(b, {0, 1}));
+    case 10:
+      return where(less(values[0], 0), a, b);
+    default:
+      return reshape(gelu(reshape(a, {a.size()})), a.shape());
   }
 }
 
@@ -56,13 +71,16 @@ TEST(Compile, RandomGraphsAndTheirGradientsMatchTheReference) {
     const std::unique_ptr<Graph> graph = prepare_for_gradient(sample.graph);
     const Value total = graph->outputs[0];
     graph->outputs.erase(graph->outputs.begin());
-    for (const Value gradient : differentiate(total, scalar_like(total, 1), {graph->inputs()[0], graph->inputs()[1]})) {
+    for (const Value gradient :
+         differentiate(total, scalar_like(total, 1), {graph->inputs()[0], graph->inputs()[1]})) {
       if (gradient) graph->outputs.push_back(gradient);
     }
     const std::vector<Tensor> expected = evaluate(*graph, sample.inputs);
     const std::vector<Tensor> actual = Compiled(*graph, 1 + seed % 3).run(sample.inputs);
     for (size_t i = 0; i < expected.size(); ++i) {
-      ASSERT_LT(relative_error(actual[i], expected[i]), 1e-4) << "seed " << seed << ", output " << i << "\n" << to_string(*graph);
+      ASSERT_LT(relative_error(actual[i], expected[i]), 1e-4)
+          << "seed " << seed << ", output " << i << "\n"
+          << to_string(*graph);
     }
   }
 }
@@ -90,7 +108,9 @@ TEST(Compile, RecognizesCompositesThatAreSpelledOut) {
   ASSERT_TRUE(result.is(kGelu));
   ASSERT_TRUE(result.operand(0).is(kLayerNorm));
   EXPECT_TRUE(result.operand(0).operand(0).is(kMatMul));
-  EXPECT_LT(relative_error(Compiled(*graph).run(sample.inputs)[0], evaluate(sample.graph, sample.inputs)[0]), 1e-5);
+  EXPECT_LT(relative_error(Compiled(*graph).run(sample.inputs)[0],
+                           evaluate(sample.graph, sample.inputs)[0]),
+            1e-5);
 }
 
 TEST(Compile, StateChangesOnlyInACommit) {
@@ -125,9 +145,11 @@ TEST(Program, TracesAgainOnlyWhenAGuardFails) {
   Program program(
       [](std::span<const Tensor> data) {
         auto graph = std::make_unique<Graph>();
-        const Value x = graph->add_input("x", {DType::kFloat32, {graph->axes()->add("n", data[0].size())}});
+        const Value x =
+            graph->add_input("x", {DType::kFloat32, {graph->axes()->add("n", data[0].size())}});
         const Value counted = x + cast(iota(*graph, x.dim(0)), x.dtype());
-        graph->outputs = {holds_less(x.dim(0), 100) ? reduce_mean(counted, {0}) : reduce_sum(counted, {0})};
+        graph->outputs = {holds_less(x.dim(0), 100) ? reduce_mean(counted, {0})
+                                                    : reduce_sum(counted, {0})};
         return graph;
       },
       *backend);

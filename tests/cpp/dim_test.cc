@@ -50,11 +50,20 @@ TEST(Dim, RandomExpressionsBindToTheirValues) {
       const int64_t i = below(dims.size());
       const int64_t j = below(dims.size());
       const int64_t positive = below(4);
-      const Dims all{dims[i] + dims[j], dims[i] - dims[j], dims[i] * dims[positive], floor_div(dims[i], dims[positive] + 1),
-                     floor_div(dims[i], dims[positive]), min(dims[i], dims[j]), max(dims[i], dims[j])};
-      const Shape values{numbers[i] + numbers[j], numbers[i] - numbers[j], numbers[i] * numbers[positive],
-                         floor_div(numbers[i], numbers[positive] + 1), floor_div(numbers[i], numbers[positive]),
-                         std::min(numbers[i], numbers[j]), std::max(numbers[i], numbers[j])};
+      const Dims all{dims[i] + dims[j],
+                     dims[i] - dims[j],
+                     dims[i] * dims[positive],
+                     floor_div(dims[i], dims[positive] + 1),
+                     floor_div(dims[i], dims[positive]),
+                     min(dims[i], dims[j]),
+                     max(dims[i], dims[j])};
+      const Shape values{numbers[i] + numbers[j],
+                         numbers[i] - numbers[j],
+                         numbers[i] * numbers[positive],
+                         floor_div(numbers[i], numbers[positive] + 1),
+                         floor_div(numbers[i], numbers[positive]),
+                         std::min(numbers[i], numbers[j]),
+                         std::max(numbers[i], numbers[j])};
       const int64_t chosen = below(all.size());
       dims.push_back(all[chosen]);
       numbers.push_back(values[chosen]);

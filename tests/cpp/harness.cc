@@ -18,7 +18,8 @@ Value RandomCase::floats(const Shape& shape, double low, double high) {
   const int64_t count = element_count(shape);
   std::vector<double> values;
   for (const int64_t slot : shuffled_indices(count, random_())) {
-    const double place = static_cast<double>(slot) + static_cast<double>(pick(100'000, 400'000)) * 1e-6;
+    const double place =
+        static_cast<double>(slot) + static_cast<double>(pick(100'000, 400'000)) * 1e-6;
     values.push_back(low + (high - low) * place / static_cast<double>(count));
   }
   return add_input(Tensor(shape, values).to(dtype_));
@@ -51,7 +52,9 @@ std::vector<Tensor> Compiled::run(const std::vector<Tensor>& inputs) {
   return outputs;
 }
 
-int Compiled::count(const Op& op) const { return static_cast<int>(std::ranges::count(graph().nodes(), &op, &Node::op)); }
+int Compiled::count(const Op& op) const {
+  return static_cast<int>(std::ranges::count(graph().nodes(), &op, &Node::op));
+}
 
 double relative_error(const Tensor& actual, const Tensor& expected) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();

@@ -12,7 +12,8 @@ namespace onnxtrain::testing {
 class RandomCase final : public Sampler {
  public:
   // Axes are up to `longest`.
-  RandomCase(uint64_t seed, DType dtype, int64_t longest) : random_(seed), dtype_(dtype), longest_(longest) {}
+  RandomCase(uint64_t seed, DType dtype, int64_t longest)
+      : random_(seed), dtype_(dtype), longest_(longest) {}
 
   int64_t pick(int64_t low, int64_t high) override;
   int64_t size() override { return pick(2, longest_); }

@@ -19,7 +19,8 @@ namespace {
 std::vector<std::string> ops_with_examples() {
   std::vector<std::string> names;
   for (const Op& op : op_table()) {
-    if (&op != &kInput && &op != &kConstant && &op != &kSizes && &op != &ops::kFused) names.emplace_back(op.name);
+    if (&op != &kInput && &op != &kConstant && &op != &kSizes && &op != &ops::kFused)
+      names.emplace_back(op.name);
   }
   return names;
 }
@@ -34,12 +35,14 @@ Value project(RandomCase& sample, const Values& outputs) {
   Value total = scalar(sample.graph, 0, DType::kFloat64);
   for (const Value output : outputs) {
     if (!is_float(output.dtype())) continue;
-    total = total + ops::sum_all(ops::cast(output, DType::kFloat64) * sample.floats(hints(output.shape())));
+    total = total +
+            ops::sum_all(ops::cast(output, DType::kFloat64) * sample.floats(hints(output.shape())));
   }
   return total;
 }
 
-void expect_gradient(Compiled& forward, const std::vector<Tensor>& inputs, size_t which, const Tensor& gradient) {
+void expect_gradient(Compiled& forward, const std::vector<Tensor>& inputs, size_t which,
+                     const Tensor& gradient) {
   constexpr double kStep = 1e-7;
   constexpr int64_t kMostProbes = 40;
   const std::span<double> values = inputs[which].values<double>();
@@ -51,7 +54,8 @@ void expect_gradient(Compiled& forward, const std::vector<Tensor>& inputs, size_
     const double below = forward.run(inputs)[0].item();
     values[i] = original;
     const double slope = (above - below) / (2 * kStep);
-    ASSERT_NEAR(gradient.item(i), slope, 1e-5 * std::max(1.0, std::abs(slope))) << "input " << which << ", element " << i;
+    ASSERT_NEAR(gradient.item(i), slope, 1e-5 * std::max(1.0, std::abs(slope)))
+        << "input " << which << ", element " << i;
   }
 }
 
@@ -102,7 +106,8 @@ TEST_P(OpTable, KernelsMatchTheReference) {
     const std::vector<Tensor> expected = evaluate(sample.graph, sample.inputs);
     on_each_instruction_set([&] {
       const std::vector<Tensor> actual = Compiled(sample.graph, 1 + seed % 4).run(sample.inputs);
-      for (size_t i = 0; i < expected.size(); ++i) EXPECT_LT(relative_error(actual[i], expected[i]), 2e-5) << "output " << i;
+      for (size_t i = 0; i < expected.size(); ++i)
+        EXPECT_LT(relative_error(actual[i], expected[i]), 2e-5) << "output " << i;
     });
   }
 }
@@ -118,7 +123,8 @@ TEST(VectorMath, IsAccurateOverTheWholeRangeOfFloats) {
     values.insert(values.end(), {size, -size});
   }
   const Tensor input({std::ssize(values)}, values);
-  for (const auto function : {ops::exp, ops::log, ops::tanh, ops::erf, ops::sigmoid, ops::softplus, ops::relu, ops::sign}) {
+  for (const auto function : {ops::exp, ops::log, ops::tanh, ops::erf, ops::sigmoid, ops::softplus,
+                              ops::relu, ops::sign}) {
     Graph graph;
     graph.outputs = {function(graph.add_input("", {DType::kFloat32, {input.size()}}))};
     SCOPED_TRACE(graph.outputs[0].node().op->name);

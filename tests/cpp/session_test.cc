@@ -42,7 +42,8 @@ Model tagger() {
 }
 
 std::vector<Tensor> batch(int64_t rows, int64_t length) {
-  return {Tensor::zeros(DType::kInt64, {rows, length}), Tensor::zeros(DType::kInt64, {rows, length})};
+  return {Tensor::zeros(DType::kInt64, {rows, length}),
+          Tensor::zeros(DType::kInt64, {rows, length})};
 }
 
 TEST(Session, AWarmStepAllocatesNothing) {

@@ -66,8 +66,7 @@ class BertClassifier(nn.Module):
 
 
 def export(model, inputs, path, axes, exporter="legacy", **options):
-    """Writes `model` in training form. `axes` maps each input's name to its dynamic axes."""
-    state = {name: value.clone() for name, value in model.state_dict().items()}
+    """Writes `model` in its current mode. `axes` maps each input's name to its dynamic axes."""
     options = {"input_names": list(axes), "output_names": ["logits"], "verbose": False, **options}
     if exporter == "legacy":
         training = torch.onnx.TrainingMode.PRESERVE
@@ -78,5 +77,4 @@ def export(model, inputs, path, axes, exporter="legacy", **options):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.onnx.export(model, tuple(inputs), str(path), **options)
-    model.load_state_dict(state)  # Tracing moves BatchNorm's statistics.
     return path

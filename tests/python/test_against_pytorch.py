@@ -106,14 +106,20 @@ def test_twenty_steps_then_export(exported, tmp_path):
     trainer.export(tmp_path / "trained.onnx")
     *inputs, labels = batches[1]
     logits = torch.from_numpy(run_in_onnxruntime(tmp_path / "trained.onnx", *inputs))
-    assert trainer.eval_step(*inputs, labels) == pytest.approx(cross_entropy(logits, labels), rel=1e-4)
+    expected = cross_entropy(logits, labels).item()
+    assert trainer.eval_step(*inputs, labels) == pytest.approx(expected, rel=1e-4)
 
 
 def two_blocks(tmp_path):
     torch.manual_seed(0)
     nn = torch.nn
     module = nn.Sequential(
-        *(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Conv2d(4, 5, 3), nn.BatchNorm2d(5, momentum=0.3)),
+        *(
+            nn.Conv2d(3, 4, 3),
+            nn.BatchNorm2d(4),
+            nn.Conv2d(4, 5, 3),
+            nn.BatchNorm2d(5, momentum=0.3),
+        ),
         *(nn.AdaptiveAvgPool2d(1), nn.Flatten()),
     )
     batch = torch.randn(8, 3, 8, 8) + 5, torch.randint(0, 5, (8,))

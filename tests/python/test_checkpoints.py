@@ -15,7 +15,9 @@ DATA = examples(70)
 
 @pytest.mark.parametrize("optimizer", [AdamW(amsgrad=True), SGD(0.1, momentum=0.9, dampening=0.5)])
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, optimizer):
-    unbroken, first = (onnxtrain.Trainer(classifier(), optimizer=optimizer, seed=-7) for _ in range(2))
+    unbroken, first = (
+        onnxtrain.Trainer(classifier(), optimizer=optimizer, seed=-7) for _ in range(2)
+    )
     history = unbroken.fit(DATA, epochs=5)
     first.fit(DATA, epochs=2)
     first.save(tmp_path / "run.ckpt")
@@ -23,7 +25,9 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, optimizer):
     second.load(tmp_path / "run.ckpt")
     resumed = second.fit(DATA, epochs=3)
     assert state_of(second) == state_of(unbroken)
-    assert [(r["epoch"], r["loss"]) for r in resumed] == [(r["epoch"], r["loss"]) for r in history[2:]]
+    assert [(r["epoch"], r["loss"]) for r in resumed] == [
+        (r["epoch"], r["loss"]) for r in history[2:]
+    ]
 
 
 def test_an_interrupted_epoch_resumes_at_its_row(tmp_path):
@@ -76,7 +80,9 @@ def saved(tmp_path):
 
 def test_any_flipped_bit_or_cut_is_refused(saved):
     whole = saved.read_bytes()
-    flipped = [whole[:i] + bytes([whole[i] ^ 1 << i % 8]) + whole[i + 1 :] for i in range(len(whole))]
+    flipped = [
+        whole[:i] + bytes([whole[i] ^ 1 << i % 8]) + whole[i + 1 :] for i in range(len(whole))
+    ]
     trainer = onnxtrain.Trainer(classifier())
     before = state_of(trainer)
     for damaged in flipped + [whole[:i] for i in range(0, len(whole), 7)]:

@@ -26,7 +26,9 @@ def same_files(*paths):
 
 
 def test_the_command_python_and_cpp_give_the_same_file():
-    output = command("fit model.onnx train.npz --loss cross_entropy --epochs 5 --validation test.npz -o a.onnx")
+    output = command(
+        "fit model.onnx train.npz --loss cross_entropy --epochs 5 --validation test.npz -o a.onnx"
+    )
     line = r"epoch \d/5 loss \S+ accuracy \S+% \| validation loss .* samples/s \d+:\d\d left\n"
     assert re.fullmatch(f"({line}){{5}}wrote a.onnx\n", output)
     trainer = onnxtrain.Trainer("model.onnx")
@@ -81,7 +83,9 @@ def zipped_by_hand(path, x, labels):
         np.savez,
         lambda path, x, labels: np.savez_compressed(path, y=labels, x=x),
         lambda path, x, labels: np.savez(path, features=x, classes=labels, names=["a", "b", "c"]),
-        lambda path, x, labels: np.savez(path, np.asfortranarray(x, ">f8"), labels.astype(np.uint8)),
+        lambda path, x, labels: np.savez(
+            path, np.asfortranarray(x, ">f8"), labels.astype(np.uint8)
+        ),
         lambda path, x, labels: np.savez(path, x=x, target=labels.astype(np.float32)[:, None]),
         zipped_by_hand,
     ],

@@ -20,7 +20,11 @@ def with_value(array, place, value):
 @pytest.mark.parametrize(
     ("arrays", "named", "message"),
     [
-        ((X[:, :3], LABELS), {}, r"input 'x' takes float32\[batch, 4\], but was given float32\[8, 3\]"),
+        (
+            (X[:, :3], LABELS),
+            {},
+            r"input 'x' takes float32\[batch, 4\], but was given float32\[8, 3\]",
+        ),
         ((LABELS, X), {}, "input 'x' takes"),
         ((X, LABELS[:5]), {}, r"target \[.*5\] does not fit the output \[batch=8, 3\]"),
         ((X,), {}, "the target is missing"),
@@ -80,7 +84,10 @@ def test_inputs_that_disagree():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"data": (X, with_value(LABELS, 7, 9))}, r"training data, in the batch from row 6.*label 9"),
+        (
+            {"data": (X, with_value(LABELS, 7, 9))},
+            r"training data, in the batch from row 6.*label 9",
+        ),
         ({"data": (with_value(X, (7, 0), np.nan), LABELS)}, "from row 6.*not finite"),
         ({"validation": (X, LABELS + 3)}, "validation data.*label"),
         ({"validation": (X[:, :2], LABELS)}, "validation data.*input 'x' takes"),

@@ -21,7 +21,9 @@ def assert_matches(logits, target, reference, axes=None, **options):
     loss.backward()
     zeros = np.zeros_like(logits)
     assert trainer.eval_step(zeros, target) == pytest.approx(loss.item(), rel=1e-5)
-    np.testing.assert_allclose(trainer.gradients(zeros, target)["p"], exact.grad, rtol=1e-4, atol=1e-7)
+    np.testing.assert_allclose(
+        trainer.gradients(zeros, target)["p"], exact.grad, rtol=1e-4, atol=1e-7
+    )
 
 
 @pytest.mark.parametrize("scale", [1, 1e4])
@@ -40,9 +42,13 @@ def test_cross_entropy(shape, axis, weights, smoothing, scale, probabilities):
 
     def reference(x):
         given = target.movedim(axis, 1) if probabilities else target
-        return functional.cross_entropy(x.movedim(axis, 1), given, weight, label_smoothing=smoothing)
+        return functional.cross_entropy(
+            x.movedim(axis, 1), given, weight, label_smoothing=smoothing
+        )
 
-    assert_matches(logits, target, reference, class_weights=weights, label_smoothing=smoothing, **options)
+    assert_matches(
+        logits, target, reference, class_weights=weights, label_smoothing=smoothing, **options
+    )
 
 
 def test_an_ambiguous_class_axis_must_be_given():
@@ -92,14 +98,18 @@ def test_classes_masked_with_minus_infinity():
 )
 def test_element_wise_losses(name, function, scale):
     target = torch.from_numpy(normal(6, 3, seed=1)).double().sigmoid()
-    assert_matches(normal(6, 3) * np.float32(scale), target, lambda x: function(x, target), loss=name)
+    assert_matches(
+        normal(6, 3) * np.float32(scale), target, lambda x: function(x, target), loss=name
+    )
 
 
 def test_pos_weight():
     target, weight = (normal(6, 3, seed=1) > 0), torch.tensor([1.0, 3.0, 0.5])
     loss = torch.nn.BCEWithLogitsLoss(pos_weight=weight)
     exact = torch.from_numpy(target).double()
-    assert_matches(normal(6, 3), target, lambda x: loss(x, exact), loss="bce_with_logits", pos_weight=weight)
+    assert_matches(
+        normal(6, 3), target, lambda x: loss(x, exact), loss="bce_with_logits", pos_weight=weight
+    )
 
 
 def test_a_flat_target_is_aligned_and_never_broadcast():

@@ -40,7 +40,9 @@ def blocks(page, language):
 
 
 @pytest.mark.usefixtures("project")
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
 def test_the_examples_in_the_docs_run(page):
     exec("\n".join(blocks(page, "python")), {})
     for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():

@@ -75,7 +75,10 @@ def test_arrays_by_name():
 
 
 def test_results_are_copies_and_looking_changes_nothing():
-    trainer, batch = onnxtrain.Trainer(classifier(), optimizer=onnxtrain.optim.SGD(lr=1)), examples(8)
+    trainer, batch = (
+        onnxtrain.Trainer(classifier(), optimizer=onnxtrain.optim.SGD(lr=1)),
+        examples(8),
+    )
     before, given = state_of(trainer), [array.copy() for array in batch]
     parameters, gradients = trainer.parameters(), trainer.gradients(*batch)
     trainer.eval_step(*batch)
@@ -115,7 +118,9 @@ def test_dropout_follows_the_mode_and_the_seed():
     ones = np.ones(100_000, np.float32)
 
     def masks(**options):
-        trainer = onnxtrain.Trainer(parse(graph, p=ones), "cost", onnxtrain.optim.SGD(lr=0), **options)
+        trainer = onnxtrain.Trainer(
+            parse(graph, p=ones), "cost", onnxtrain.optim.SGD(lr=0), **options
+        )
         assert trainer.eval_step(ones) == len(ones)
         first = trainer.gradients(ones)["p"]
         assert trainer.train_step(ones) == pytest.approx(first.sum())
@@ -151,14 +156,19 @@ def test_the_export_is_the_same_graph_in_inference_form(tmp_path):
     onnx.helper.set_model_props(model, {"classes": "a,b,c"})
     trainer = onnxtrain.Trainer(model, optimizer=onnxtrain.optim.AdamW(lr=0.02))
     x, labels = examples(400)
-    accuracy = trainer.fit((x, labels), epochs=10, validation=(x, labels))[-1]["validation_accuracy"]
+    accuracy = trainer.fit((x, labels), epochs=10, validation=(x, labels))[-1][
+        "validation_accuracy"
+    ]
     trainer.export(tmp_path / "trained.onnx")
 
     trained = onnx.load(tmp_path / "trained.onnx")
     onnx.checker.check_model(trained, full_check=True)
     assert np.mean(run_in_onnxruntime(trained, x).argmax(1) == labels) == pytest.approx(accuracy)
     assert accuracy > 0.9
-    assert (trained.opset_import, trained.metadata_props) == (model.opset_import, model.metadata_props)
+    assert (trained.opset_import, trained.metadata_props) == (
+        model.opset_import,
+        model.metadata_props,
+    )
     assert (trained.graph.input, trained.graph.output) == (model.graph.input, model.graph.output)
     _, norm, _, dropout, _ = trained.graph.node
     assert (len(norm.output), norm.attribute[0].i, len(dropout.input)) == (1, 0, 2)
@@ -190,7 +200,10 @@ def test_ctrl_c_stops_fit_which_does_not_hold_the_gil():
 
 def test_two_threads_take_turns():
     shared, alone, x = wide_model(), wide_model(), normal(64, 512)
-    threads = [threading.Thread(target=lambda: [shared.train_step(x, x) for _ in range(20)]) for _ in range(2)]
+    threads = [
+        threading.Thread(target=lambda: [shared.train_step(x, x) for _ in range(20)])
+        for _ in range(2)
+    ]
     for thread in threads:
         thread.start()
     for _ in range(40):

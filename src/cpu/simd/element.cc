@@ -37,7 +37,9 @@ HWY_INLINE bool all_small_angles(Vector a) { return hn::AllTrue(kFloats, hn::Abs
 // The formulas' vocabulary on vectors.
 // NOLINTBEGIN(readability-identifier-naming)
 HWY_INLINE Vector K(double number) { return splat(number); }
-HWY_INLINE Vector Select(Mask condition, Vector a, Vector b) { return hn::IfThenElse(condition, a, b); }
+HWY_INLINE Vector Select(Mask condition, Vector a, Vector b) {
+  return hn::IfThenElse(condition, a, b);
+}
 HWY_INLINE Mask Either(Mask a, Mask b) { return hn::Or(a, b); }
 HWY_INLINE Mask IsNotANumber(Vector a) { return hn::IsNaN(a); }
 HWY_INLINE Vector Negate(Vector a) { return hn::Neg(a); }
@@ -95,15 +97,15 @@ HWY_INLINE Mask load_truths(Lanes lanes, const void* input) {
   return hn::RebindMask(kFloats, hn::PromoteTo(kInts, bytes) > hn::Zero(kInts));
 }
 
-#define ELEMENT_OP(Name, name, arity, kind, domain, formula, ...)              \
-  void name##_loop(const void* const* inputs, void* output, int64_t count) {   \
-    const auto* first = static_cast<const float*>(inputs[0]);                  \
-    const auto* last = static_cast<const float*>(inputs[(arity) - 1]);         \
-    for_each_vector(count, [=](auto lanes) HWY_ATTR {                          \
-      const Vector a = lanes.load(first);                                      \
-      [[maybe_unused]] const Vector b = lanes.load(last);                      \
-      store(lanes, formula, output);                                           \
-    });                                                                        \
+#define ELEMENT_OP(Name, name, arity, kind, domain, formula, ...)            \
+  void name##_loop(const void* const* inputs, void* output, int64_t count) { \
+    const auto* first = static_cast<const float*>(inputs[0]);                \
+    const auto* last = static_cast<const float*>(inputs[(arity) - 1]);       \
+    for_each_vector(count, [=](auto lanes) HWY_ATTR {                        \
+      const Vector a = lanes.load(first);                                    \
+      [[maybe_unused]] const Vector b = lanes.load(last);                    \
+      store(lanes, formula, output);                                         \
+    });                                                                      \
   }
 #include "ops/element_ops.inc"
 #undef ELEMENT_OP

@@ -89,8 +89,8 @@ HWY_INLINE Vector error_function(Vector x) {
   const Vector square = x * x;
   const Vector numerator = polynomial(square, 2.06646915e-06, 0.000285063031, 0.00373837806,
                                       0.0526681817, 0.189667555, 1.12837915);
-  const Vector denominator = polynomial(square, 3.82700217e-05, 0.00115738414, 0.014914341,
-                                        0.113819262, 0.501421275, 1);
+  const Vector denominator =
+      polynomial(square, 3.82700217e-05, 0.00115738414, 0.014914341, 0.113819262, 0.501421275, 1);
   return hn::IfThenElse(square > splat(3.9 * 3.9), hn::CopySignToAbs(splat(1), x),
                         x * numerator / denominator);
 }

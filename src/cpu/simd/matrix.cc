@@ -47,7 +47,8 @@ HWY_INLINE void multiply_tile(const TileRow& tiles, int64_t column) {
   Vector sums[kRows][kVectors];
   UNROLLED for (int row = 0; row < kRows; ++row) {
     UNROLLED for (int v = 0; v < kVectors; ++v) sums[row][v] = hn::Zero(kFloats);
-    for (int64_t at = 0; at < kVectors * kLanes; at += 16) hwy::Prefetch(tiles.c[row] + column + at);
+    for (int64_t at = 0; at < kVectors * kLanes; at += 16)
+      hwy::Prefetch(tiles.c[row] + column + at);
   }
   const float* a = tiles.a;
   const float* b = tiles.b + column * tiles.depth;
@@ -117,7 +118,8 @@ HWY_INLINE void transpose_strip(const float* from, int64_t from_stride, float* t
                                 int64_t to_stride) {
   const hn::Repartition<double, Floats> pairs;
   Vector rows[4];
-  UNROLLED for (int i = 0; i < 4; ++i) rows[i] = load_quads(kFloats, from + i * from_stride, from_stride);
+  UNROLLED for (int i = 0; i < 4; ++i) rows[i] =
+      load_quads(kFloats, from + i * from_stride, from_stride);
   const auto low01 = hn::BitCast(pairs, hn::InterleaveLower(kFloats, rows[0], rows[1]));
   const auto low23 = hn::BitCast(pairs, hn::InterleaveLower(kFloats, rows[2], rows[3]));
   const auto high01 = hn::BitCast(pairs, hn::InterleaveUpper(kFloats, rows[0], rows[1]));

@@ -64,15 +64,18 @@ void softmax(const float* x, float* y, int64_t width, bool zero_if_masked) {
 }
 
 void softmax_grad(const float* y, const float* g, float* dx, int64_t width) {
-  const Vector dot = splat(sum_of(width, [=](auto lanes) HWY_ATTR { return lanes.load(y) * lanes.load(g); }));
-  for_each_vector(width, [=](auto lanes) HWY_ATTR { lanes.store(lanes.load(y) * (lanes.load(g) - dot), dx); });
+  const Vector dot =
+      splat(sum_of(width, [=](auto lanes) HWY_ATTR { return lanes.load(y) * lanes.load(g); }));
+  for_each_vector(
+      width, [=](auto lanes) HWY_ATTR { lanes.store(lanes.load(y) * (lanes.load(g) - dot), dx); });
 }
 
 void log_softmax(const float* x, float* y, int64_t width) {
   const Vector top = splat(greatest(x, width));
   const Vector log_total = splat(std::log(
       sum_of(width, [=](auto lanes) HWY_ATTR { return exponential(lanes.load(x) - top); })));
-  for_each_vector(width, [=](auto lanes) HWY_ATTR { lanes.store(lanes.load(x) - top - log_total, y); });
+  for_each_vector(width,
+                  [=](auto lanes) HWY_ATTR { lanes.store(lanes.load(x) - top - log_total, y); });
 }
 
 void layer_norm(NormRow row, const float* bias, float epsilon, float* y, float* mean,
@@ -134,8 +137,9 @@ void max_of_pixels(const float* image, const int32_t* pixels, int64_t count, int
 }
 
 const RowLoops* row_table() {
-  static constexpr RowLoops kLoops{sum,         sum_of_squares, greatest, extreme<-1>, softmax,         softmax_grad,
-                                   log_softmax, layer_norm,     layer_norm_grad, max_of_pixels};
+  static constexpr RowLoops kLoops{
+      sum,          sum_of_squares, greatest,   extreme<-1>,     softmax,
+      softmax_grad, log_softmax,    layer_norm, layer_norm_grad, max_of_pixels};
   return &kLoops;
 }
 

@@ -53,7 +53,8 @@ std::pair<Value, Value> address_rows(Value x, Value indices, int64_t batch_axes)
 }
 
 Results lower_gather_nd(const OnnxNode& node) {
-  const auto [table, rows] = address_rows(node.input(0), node.input(1), node.integer("batch_dims", 0));
+  const auto [table, rows] =
+      address_rows(node.input(0), node.input(1), node.integer("batch_dims", 0));
   return {gather(table, rows, 0)};
 }
 

@@ -22,7 +22,8 @@ Results lower_gemm(const OnnxNode& node) {
 
 const bool kAdded = add_lowerings({
     {"Gemm", lower_gemm},
-    {"MatMul", [](const OnnxNode& node) -> Results { return {matmul(node.input(0), node.input(1))}; }},
+    {"MatMul",
+     [](const OnnxNode& node) -> Results { return {matmul(node.input(0), node.input(1))}; }},
 });
 
 }  // namespace

@@ -14,13 +14,19 @@ namespace {
 using namespace ops;
 
 template <Value (*kFunction)(Value)>
-Results unary(const OnnxNode& node) { return {kFunction(node.input(0))}; }
+Results unary(const OnnxNode& node) {
+  return {kFunction(node.input(0))};
+}
 
 template <Value (*kFunction)(Operand, Operand)>
-Results binary(const OnnxNode& node) { return {kFunction(node.input(0), node.input(1))}; }
+Results binary(const OnnxNode& node) {
+  return {kFunction(node.input(0), node.input(1))};
+}
 
 template <Value (*kFunction)(Operand, Operand)>
-Results flipped(const OnnxNode& node) { return {kFunction(node.input(1), node.input(0))}; }
+Results flipped(const OnnxNode& node) {
+  return {kFunction(node.input(1), node.input(0))};
+}
 
 template <Value (*kFunction)(Operand, Operand)>
 Results variadic(const OnnxNode& node) {
@@ -56,7 +62,8 @@ Results lower_cast(const OnnxNode& node) {
 Results lower_gelu(const OnnxNode& node) {
   const Value x = node.input(0);
   if (node.string("approximate", "none") == "none") return {gelu(x)};
-  return {x * sigmoid((x + x * x * x * 0.044715) * (2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi))};
+  return {x * sigmoid((x + x * x * x * 0.044715) *
+                      (2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi))};
 }
 
 Value leaky(Value x, Operand slope) { return where(less(0, x), x, x * slope); }
@@ -66,7 +73,8 @@ const bool kAdded = add_lowerings({
     {"Add", binary<ops::add>},
     {"And", binary<ops::minimum>},
     {"Cast", lower_cast},
-    {"CastLike", [](const OnnxNode& node) -> Results { return {cast(node.input(0), node.input(1).dtype())}; }},
+    {"CastLike",
+     [](const OnnxNode& node) -> Results { return {cast(node.input(0), node.input(1).dtype())}; }},
     {"Ceil", [](const OnnxNode& node) -> Results { return {-floor(-node.input(0))}; }},
     {"Clip", lower_clip},
     {"Cos", unary<ops::cos>},
@@ -79,7 +87,10 @@ const bool kAdded = add_lowerings({
     {"Greater", flipped<ops::less>},
     {"GreaterOrEqual", flipped<ops::less_equal>},
     {"IsNaN", unary<ops::is_nan>},
-    {"LeakyRelu", [](const OnnxNode& node) -> Results { return {leaky(node.input(0), node.real("alpha", 0.01))}; }},
+    {"LeakyRelu",
+     [](const OnnxNode& node) -> Results {
+       return {leaky(node.input(0), node.real("alpha", 0.01))};
+     }},
     {"Less", binary<ops::less>},
     {"LessOrEqual", binary<ops::less_equal>},
     {"Log", unary<ops::log>},
@@ -89,7 +100,8 @@ const bool kAdded = add_lowerings({
     {"Neg", unary<ops::neg>},
     {"Not", unary<ops::logical_not>},
     {"Or", binary<ops::maximum>},
-    {"PRelu", [](const OnnxNode& node) -> Results { return {leaky(node.input(0), node.input(1))}; }},
+    {"PRelu",
+     [](const OnnxNode& node) -> Results { return {leaky(node.input(0), node.input(1))}; }},
     {"Pow", lower_pow},
     {"Reciprocal", [](const OnnxNode& node) -> Results { return {1 / node.input(0)}; }},
     {"Relu", unary<ops::relu>},
@@ -102,7 +114,10 @@ const bool kAdded = add_lowerings({
     {"Sub", binary<ops::sub>},
     {"Sum", variadic<ops::add>},
     {"Tanh", unary<ops::tanh>},
-    {"Where", [](const OnnxNode& node) -> Results { return {where(node.input(0), node.input(1), node.input(2))}; }},
+    {"Where",
+     [](const OnnxNode& node) -> Results {
+       return {where(node.input(0), node.input(1), node.input(2))};
+     }},
 });
 
 }  // namespace

@@ -25,22 +25,27 @@ Results lower_batch_norm(const OnnxNode& node) {
   };
   const double epsilon = node.real("epsilon", kDefaultEpsilon);
   const bool as_written = tracing.mode == Tracing::Mode::kAsWritten;
-  const bool training = as_written ? node.flag("training_mode", node.opset() < 14 && node.wants_output(1))
-                                   : tracing.statistics.contains(node.input(3).id());
+  const bool training = as_written
+                            ? node.flag("training_mode", node.opset() < 14 && node.wants_output(1))
+                            : tracing.statistics.contains(node.input(3).id());
   if (!training) {
-    const Value y = normalize(x, per_channel(1), per_channel(2), per_channel(3), per_channel(4), epsilon);
+    const Value y =
+        normalize(x, per_channel(1), per_channel(2), per_channel(3), per_channel(4), epsilon);
     return {move_axis(y, -1, 1), node.input(3), node.input(4)};
   }
 
   const Dim rows = flatten(x, -1).dim(0);
   if (!as_written && holds_less(rows, 2)) {
-    fail("in training it needs more than one value for each channel, but its input is {}. Use a "
-         "larger batch, or freeze this layer", to_string(node.input(0).shape()));
+    fail(
+        "in training it needs more than one value for each channel, but its input is {}. Use a "
+        "larger batch, or freeze this layer",
+        to_string(node.input(0).shape()));
   }
   const BatchNormResult result = batch_norm(x, per_channel(1), per_channel(2), epsilon);
   // PyTorch tracks the unbiased variance, and ONNX the biased one.
   const bool unbiased = !as_written && node.model().written_by_pytorch();
-  const Value correction = unbiased ? size_like(x, rows) / size_like(x, rows - 1) : scalar_like(x, 1);
+  const Value correction =
+      unbiased ? size_like(x, rows) / size_like(x, rows - 1) : scalar_like(x, 1);
   const double momentum = node.real("momentum", 0.9);
   const auto track = [&](int index, Value observed) {
     const auto state = tracing.statistics.find(node.input(index).id());
@@ -49,7 +54,8 @@ Results lower_batch_norm(const OnnxNode& node) {
     if (state != tracing.statistics.end()) state->second = after;
     return after;
   };
-  return {move_axis(result.y, -1, 1), track(3, result.mean), track(4, result.variance * correction)};
+  return {move_axis(result.y, -1, 1), track(3, result.mean),
+          track(4, result.variance * correction)};
 }
 
 // `x` with its axes from `axis` on merged into one.

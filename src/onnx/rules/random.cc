@@ -16,7 +16,9 @@ Results lower_dropout(const OnnxNode& node) {
   const bool training = tracing.mode == Tracing::Mode::kAsWritten
                             ? node.has_input(2) && node.ints_input(2) != Shape{0}
                             : tracing.mode == Tracing::Mode::kTrain;
-  const double rate = !training ? 0 : node.has_input(1) ? compute_known(node.input(1)).item() : node.real("ratio", 0.5);
+  const double rate = !training           ? 0
+                      : node.has_input(1) ? compute_known(node.input(1)).item()
+                                          : node.real("ratio", 0.5);
   const int64_t stream = node.random_stream();
   const Value y = dropout(x, rate, tracing.random_key, stream);
   if (!node.wants_output(1)) return {y};

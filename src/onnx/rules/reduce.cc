@@ -22,13 +22,16 @@ Results reduction(const OnnxNode& node) {
 }
 
 template <auto kReduce>
-Results global_pool(const OnnxNode& node) { return {kReduce(node.input(0), axis_range(2, node.input(0).rank()))}; }
+Results global_pool(const OnnxNode& node) {
+  return {kReduce(node.input(0), axis_range(2, node.input(0).rank()))};
+}
 
 // Before opset 13 the axis began the rows, and all later axes were normalised together.
 Results along_rows(const OnnxNode& node, Value (*normalize)(Value)) {
   const Value x = node.input(0);
   const int64_t axis = checked_axis(node.integer("axis", node.opset() < 13 ? 1 : -1), x.rank());
-  if (node.opset() < 13 && axis != x.rank() - 1) return {reshape(normalize(flatten(x, axis)), x.shape())};
+  if (node.opset() < 13 && axis != x.rank() - 1)
+    return {reshape(normalize(flatten(x, axis)), x.shape())};
   return {move_axis(normalize(move_axis(x, axis, -1)), -1, axis)};
 }
 
@@ -41,7 +44,8 @@ const bool kAdded = add_lowerings({
     {"ReduceMin", reduction<reduce_min>},
     {"ReduceProd", reduction<reduce_product>},
     {"ReduceSum", reduction<reduce_sum>},
-    {"Softmax", [](const OnnxNode& node) { return along_rows(node, [](Value x) { return softmax(x); }); }},
+    {"Softmax",
+     [](const OnnxNode& node) { return along_rows(node, [](Value x) { return softmax(x); }); }},
 });
 
 }  // namespace

@@ -18,20 +18,24 @@ Results lower_constant(const OnnxNode& node) {
   Graph& graph = node.graph();
   if (node.has("value_float")) return {scalar(graph, node.real("value_float"), DType::kFloat32)};
   if (node.has("value_int")) return {sizes(graph, {node.integer("value_int")}, {})};
-  if (node.has("value_floats")) return {constant(graph, list(node.reals("value_floats")).to(DType::kFloat32))};
+  if (node.has("value_floats"))
+    return {constant(graph, list(node.reals("value_floats")).to(DType::kFloat32))};
   if (node.has("value_ints")) return {constant(graph, list(node.ints("value_ints")))};
   return {constant(graph, node.tensor("value"))};
 }
 
 Results lower_constant_of_shape(const OnnxNode& node) {
-  const Tensor value = node.has("value") ? node.tensor("value").reshaped({}) : Tensor::zeros(DType::kFloat32, {});
+  const Tensor value =
+      node.has("value") ? node.tensor("value").reshaped({}) : Tensor::zeros(DType::kFloat32, {});
   return {broadcast(constant(node.graph(), value), node.sizes_input(0))};
 }
 
 Results lower_shape(const OnnxNode& node) {
   const Dims& shape = node.input(0).shape();
   const int64_t rank = std::ssize(shape);
-  const auto bound = [rank](int64_t axis) { return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank); };
+  const auto bound = [rank](int64_t axis) {
+    return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
+  };
   const int64_t start = bound(node.integer("start", 0));
   const int64_t end = std::max(start, bound(node.integer("end", rank)));
   return {sizes(node.graph(), Dims(shape.begin() + start, shape.begin() + end), {end - start})};
@@ -42,7 +46,8 @@ Results lower_reshape(const OnnxNode& node) {
   Dims shape = node.sizes_input(1);
   Dim* open = nullptr;
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
-    if (!node.flag("allowzero") && holds_equal(shape[axis], 0)) shape[axis] = x.dim(checked_axis(axis, x.rank()));
+    if (!node.flag("allowzero") && holds_equal(shape[axis], 0))
+      shape[axis] = x.dim(checked_axis(axis, x.rank()));
     if (open == nullptr && holds_equal(shape[axis], -1)) *(open = &shape[axis]) = 1;
   }
   if (open != nullptr) *open = floor_div(x.size(), product(shape));
@@ -63,7 +68,8 @@ Results lower_unsqueeze(const OnnxNode& node) {
   const int64_t rank = std::ssize(shape) + std::ssize(axes);
   for (int64_t& axis : axes) axis = checked_axis(axis, rank);
   std::ranges::sort(axes);
-  if (std::ranges::adjacent_find(axes) != axes.end()) fail("an axis appears twice in {}", to_string(axes));
+  if (std::ranges::adjacent_find(axes) != axes.end())
+    fail("an axis appears twice in {}", to_string(axes));
   for (const int64_t axis : axes) shape.insert(shape.begin() + axis, 1);
   return {reshape(node.input(0), shape)};
 }
@@ -97,7 +103,8 @@ Results lower_slice(const OnnxNode& node) {
   const Dims lasts = node.has("ends") ? to_dims(node.ints("ends")) : node.sizes_input(2);
   const Shape axes = pin(node.list("axes", 3).value_or(to_dims(axis_range(0, std::ssize(firsts)))));
   const Shape given_steps = node.has_input(4) ? node.ints_input(4) : Shape(firsts.size(), 1);
-  if (lasts.size() != firsts.size() || axes.size() != firsts.size() || given_steps.size() != firsts.size()) {
+  if (lasts.size() != firsts.size() || axes.size() != firsts.size() ||
+      given_steps.size() != firsts.size()) {
     fail("its starts, ends, axes and steps differ in length");
   }
   Dims starts(x.rank());
@@ -110,7 +117,8 @@ Results lower_slice(const OnnxNode& node) {
     const Dim size = x.dim(axis);
     const Dim high = step > 0 ? size : size - 1;
     starts[axis] = slice_bound(firsts[i], size, 0, high);
-    const Dim distance = (slice_bound(lasts[i], size, step > 0 ? 0 : -1, high) - starts[axis]) * (step > 0 ? 1 : -1);
+    const Dim distance =
+        (slice_bound(lasts[i], size, step > 0 ? 0 : -1, high) - starts[axis]) * (step > 0 ? 1 : -1);
     shape[axis] = holds_less(0, distance) ? ceil_div(distance, std::abs(step)) : 0;
   }
   return {slice(x, starts, shape, steps)};
@@ -128,7 +136,8 @@ Results lower_split(const OnnxNode& node) {
     parts.emplace_back(slice_axis(x, axis, start, length));
     start = start + length;
   }
-  if (!holds_equal(start, x.dim(axis))) fail("its parts add up to {}, not {}", start.hint(), x.dim(axis).hint());
+  if (!holds_equal(start, x.dim(axis)))
+    fail("its parts add up to {}, not {}", start.hint(), x.dim(axis).hint());
   return parts;
 }
 
@@ -138,12 +147,14 @@ Results lower_range(const OnnxNode& node) {
   for (int i = 0; i < 3; ++i) reshape(node.input(i), {});
   Dim count;
   if (is_float(start.dtype())) {
-    const double steps = (node.floats_input(1)[0] - node.floats_input(0)[0]) / node.floats_input(2)[0];
+    const double steps =
+        (node.floats_input(1)[0] - node.floats_input(0)[0]) / node.floats_input(2)[0];
     if (!(std::abs(steps) < 1e15)) fail("the range has no end");
     count = static_cast<int64_t>(std::ceil(steps));
   } else {
     const int64_t by = node.ints_input(2)[0];
-    count = ceil_div((node.sizes_input(1)[0] - node.sizes_input(0)[0]) * (by < 0 ? -1 : 1), std::abs(by));
+    count = ceil_div((node.sizes_input(1)[0] - node.sizes_input(0)[0]) * (by < 0 ? -1 : 1),
+                     std::abs(by));
   }
   return {start + cast(iota(node.graph(), holds_less(count, 0) ? 0 : count), start.dtype()) * step};
 }
@@ -153,12 +164,18 @@ const bool kAdded = add_lowerings({
     {"Constant", lower_constant},
     {"ConstantOfShape", lower_constant_of_shape},
     {"Expand", lower_expand},
-    {"Flatten", [](const OnnxNode& node) -> Results { return {flatten(node.input(0), node.integer("axis", 1))}; }},
+    {"Flatten",
+     [](const OnnxNode& node) -> Results {
+       return {flatten(node.input(0), node.integer("axis", 1))};
+     }},
     {"Identity", [](const OnnxNode& node) -> Results { return {node.traced(0)}; }},
     {"Range", lower_range},
     {"Reshape", lower_reshape},
     {"Shape", lower_shape},
-    {"Size", [](const OnnxNode& node) -> Results { return {sizes(node.graph(), {node.input(0).size()}, {})}; }},
+    {"Size",
+     [](const OnnxNode& node) -> Results {
+       return {sizes(node.graph(), {node.input(0).size()}, {})};
+     }},
     {"Slice", lower_slice},
     {"Split", lower_split},
     {"Squeeze", lower_squeeze},

@@ -20,8 +20,10 @@ Value channels_first(Value x) { return move_axis(x, -1, 1); }
 Shape axis_list(const OnnxNode& node, const char* attribute, int64_t count, int64_t least) {
   constexpr int64_t kMost = 1 << 20;
   Shape list = node.ints(attribute, Shape(count, least));
-  if (std::ssize(list) != count || std::ranges::any_of(list, [&](int64_t n) { return n < least || n > kMost; })) {
-    fail("{} is {}, but must be {} numbers from {} to {}", attribute, to_string(list), count, least, kMost);
+  if (std::ssize(list) != count ||
+      std::ranges::any_of(list, [&](int64_t n) { return n < least || n > kMost; })) {
+    fail("{} is {}, but must be {} numbers from {} to {}", attribute, to_string(list), count, least,
+         kMost);
   }
   return list;
 }
@@ -62,7 +64,8 @@ PaddedWindow window_over(const OnnxNode& node, Value x, const Shape& kernel) {
     // A window may overhang the end, but may not start in the padding.
     if (rounds_up && !holds_less((output - 1) * stride, input + before)) output = output - 1;
     if (holds_less(output, 1)) {
-      fail("its input {} is smaller than its kernel {}. Give the model larger inputs", to_string(x.shape()), to_string(kernel));
+      fail("its input {} is smaller than its kernel {}. Give the model larger inputs",
+           to_string(x.shape()), to_string(kernel));
     }
     window.padding.push_back(before);
     window.output.push_back(output);
@@ -74,8 +77,11 @@ PaddedWindow window_over(const OnnxNode& node, Value x, const Shape& kernel) {
 Results lower_conv(const OnnxNode& node) {
   const Value weights = node.input(1);
   require_rank(weights, 3, "weights");
-  const Window window = window_over(node, node.input(0), pin(Dims(weights.shape().begin() + 2, weights.shape().end()))).window;
-  return {channels_first(conv(channels_last(node.input(0)), transpose(weights, kernel_order(weights.rank())),
+  const Window window = window_over(node, node.input(0),
+                                    pin(Dims(weights.shape().begin() + 2, weights.shape().end())))
+                            .window;
+  return {channels_first(conv(channels_last(node.input(0)),
+                              transpose(weights, kernel_order(weights.rank())),
                               node.optional_input(2), window))};
 }
 
@@ -90,7 +96,8 @@ Value window_counts(const OnnxNode& node, const PaddedWindow& padded) {
   const Value one = scalar_like(node.input(0), 1);
   Window window = padded.window;
   for (int axis = 0; node.flag("count_include_pad") && axis < window.rank(); ++axis) {
-    window.input[axis] = window.input[axis] + std::exchange(window.padding[axis], 0) + padded.padding_after[axis];
+    window.input[axis] =
+        window.input[axis] + std::exchange(window.padding[axis], 0) + padded.padding_after[axis];
   }
   return sum_pool(broadcast(one, window.input_shape(1, 1)), window);
 }
