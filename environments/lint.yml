@@ -3,6 +3,7 @@ channels: [conda-forge, nodefaults]
 dependencies:
   - clang-format 22.*
   - clang-tools 22.*
+  - clang 22.*  # For the headers that clang-tidy needs.
   - python 3.13.*
   - numpy >=2,<3
   - pip

@@ -4,7 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE nanobind_ROOT)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN onnxtrain bindings.cc)
+file(GLOB bindings CONFIGURE_DEPENDS *.cc)
+nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN onnxtrain ${bindings})
 target_link_libraries(_core PRIVATE onnxtrain)
 
 # The build folder holds a package that can be imported as it stands.

@@ -1,5 +1,4 @@
 #include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/function.h>
@@ -11,6 +10,7 @@
 
 #include <chrono>
 
+#include "arrays.h"
 #include "onnxtrain/onnxtrain.h"
 
 namespace nb = nanobind;
@@ -18,79 +18,7 @@ using namespace onnxtrain;
 
 namespace {
 
-using Array = nb::ndarray<nb::ro, nb::device::cpu>;
-using Code = nb::dlpack::dtype_code;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
-
-nb::dlpack::dtype dlpack_type(DType dtype) {
-  const Code code = dtype == DType::kBool       ? Code::Bool
-                    : dtype == DType::kBFloat16 ? Code::Bfloat
-                    : dtype >= DType::kUInt8    ? Code::UInt
-                    : dtype >= DType::kInt8     ? Code::Int
-                                                : Code::Float;
-  return {static_cast<uint8_t>(code), static_cast<uint8_t>(size_of(dtype) * 8), 1};
-}
-
-std::optional<DType> dtype_of(const Array& array) {
-  for (int i = 0; i <= static_cast<int>(DType::kBool); ++i) {
-    if (dlpack_type(static_cast<DType>(i)) == array.dtype()) return static_cast<DType>(i);
-  }
-  return std::nullopt;
-}
-
-// The user's arrays, kept alive while the engine reads them in place.
-class Borrowed {
- public:
-  // In a data set, a named array that is not numeric is an error only if it is needed.
-  Borrowed(const nb::tuple& ordered, const nb::dict& named) {
-    for (const nb::handle item : ordered) {
-      if (!arrays.ordered.emplace_back(borrow(item)).defined()) {
-        throw Error("array " + std::to_string(arrays.ordered.size()) + " is a " +
-                    nb::inst_name(item).c_str() +
-                    " that does not hold real numbers on the CPU. Pass a numeric NumPy array");
-      }
-    }
-    for (const auto [name, item] : named) arrays.named[nb::str(name).c_str()] = borrow(item);
-  }
-
-  Arrays arrays;
-
- private:
-  Tensor borrow(nb::handle item) {
-    Array array;
-    if (!nb::try_cast(item, array, /*convert=*/false) &&
-        !nb::try_cast(nb::module_::import_("onnxtrain._arrays").attr("as_plain_array")(item), array,
-                      /*convert=*/false)) {
-      return {};
-    }
-    const std::optional<DType> dtype = array.is_valid() ? dtype_of(array) : std::nullopt;
-    if (!dtype) return {};
-    const size_t rank = array.ndim();
-    return Tensor::view(*dtype, Shape(array.shape_ptr(), array.shape_ptr() + rank),
-                        kept_.emplace_back(array).data(),
-                        Shape(array.stride_ptr(), array.stride_ptr() + rank));
-  }
-
-  std::vector<Array> kept_;
-};
-
-nb::dict to_numpy(const NamedTensors& tensors) {
-  nb::dict arrays;
-  for (const auto& [name, tensor] : tensors) {
-    const nb::capsule owner(new Tensor(tensor),
-                            [](void* held) noexcept { delete static_cast<Tensor*>(held); });
-    const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
-    arrays[name.c_str()] = nb::ndarray<nb::numpy>(tensor.data(), shape.size(), shape.data(), owner,
-                                                  nullptr, dlpack_type(tensor.dtype()));
-  }
-  return arrays;
-}
-
-template <class Function>
-auto without_gil(const Function& function) {
-  const nb::gil_scoped_release release;
-  return function();
-}
 
 template <auto kMethod>
 auto on_batch(Trainer& trainer, const nb::tuple& ordered, const nb::dict& named) {

@@ -1,5 +1,6 @@
 """The PyTorch models that the tests and benchmarks export."""
 
+import itertools
 import warnings
 
 import torch
@@ -8,7 +9,7 @@ from torch import nn
 
 def mlp(*widths):
     layers = []
-    for inputs, outputs in zip(widths, widths[1:], strict=False):
+    for inputs, outputs in itertools.pairwise(widths):
         layers += [nn.Linear(inputs, outputs), nn.ReLU()]
     return nn.Sequential(*layers[:-1])
 

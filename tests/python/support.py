@@ -24,7 +24,8 @@ def normal(*shape, seed=0):
 def classifier():
     """Four features to three classes, through BatchNorm and Dropout."""
     return parse(
-        """net (float[batch, 4] x) => (float[batch, 3] logits) <float rate = {0.25}, bool on = {1}> {
+        """net (float[batch, 4] x) => (float[batch, 3] logits)
+        <float rate = {0.25}, bool on = {1}> {
             a = Gemm(x, w1, b1)
             b, new_mean, new_var = BatchNormalization<training_mode = 1>(a, scale, shift, mean, var)
             c = Relu(b)

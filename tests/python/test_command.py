@@ -40,8 +40,9 @@ def test_the_command_python_and_cpp_give_the_same_file():
 
 def test_flags_reach_the_trainer():
     command(
-        "fit --frozen w1 model.onnx train.npz -o a.onnx --optimizer SGD --lr 0.1 --momentum 0.5 --nesterov "
-        "--weight-decay 0.1 --class-weights 1,2,3 --label-smoothing 0.1 --batch-size 7 --seed 3"
+        "fit --frozen w1 model.onnx train.npz -o a.onnx --optimizer SGD --lr 0.1 --momentum 0.5 "
+        "--nesterov --weight-decay 0.1 --class-weights 1,2,3 --label-smoothing 0.1 "
+        "--batch-size 7 --seed 3"
     )
     optimizer = onnxtrain.optim.SGD(0.1, momentum=0.5, nesterov=True, weight_decay=0.1)
     loss = {"class_weights": [1, 2, 3], "label_smoothing": 0.1}

@@ -32,7 +32,7 @@ def test_a_folder_uses_only_those_before_it(layer):
 def test_the_fronts_use_only_public_headers():
     for pattern in ("include/**/*.h", "src/cli/*", "python/*.cc"):
         for path in ROOT.glob(pattern):
-            assert all(header.startswith("onnxtrain/") for header in includes(path)), path
+            assert not {header.split("/")[0] for header in includes(path)} & set(LAYERS), path
 
 
 def blocks(page, language):

@@ -1,0 +1,69 @@
+#include "arrays.h"
+
+#include <optional>
+
+namespace nb = nanobind;
+
+namespace onnxtrain {
+namespace {
+
+nb::dlpack::dtype dlpack_type(DType dtype) {
+  using Code = nb::dlpack::dtype_code;
+  const Code code = dtype == DType::kBool       ? Code::Bool
+                    : dtype == DType::kBFloat16 ? Code::Bfloat
+                    : dtype >= DType::kUInt8    ? Code::UInt
+                    : dtype >= DType::kInt8     ? Code::Int
+                                                : Code::Float;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(size_of(dtype) * 8), 1};
+}
+
+std::optional<DType> dtype_from_dlpack(nb::dlpack::dtype type) {
+  for (int i = 0; i <= static_cast<int>(DType::kBool); ++i) {
+    if (dlpack_type(static_cast<DType>(i)) == type) return static_cast<DType>(i);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Borrowed::Borrowed(const nb::tuple& ordered, const nb::dict& named) {
+  for (const nb::handle item : ordered) {
+    if (!arrays.ordered.emplace_back(borrow(item)).defined()) {
+      throw Error("array " + std::to_string(arrays.ordered.size()) + " is a " +
+                  nb::inst_name(item).c_str() +
+                  " that does not hold real numbers on the CPU. Pass a numeric NumPy array");
+    }
+  }
+  for (const auto [name, item] : named) arrays.named[nb::str(name).c_str()] = borrow(item);
+}
+
+Tensor Borrowed::borrow(nb::handle item) {
+  Array array;
+  if (!nb::try_cast(item, array, /*convert=*/false)) {
+    const nb::object plain = nb::module_::import_("onnxtrain._arrays").attr("as_plain_array")(item);
+    if (!nb::try_cast(plain, array, /*convert=*/false)) return {};
+  }
+  const std::optional<DType> dtype =
+      array.is_valid() ? dtype_from_dlpack(array.dtype()) : std::nullopt;
+  if (!dtype) return {};
+  const size_t rank = array.ndim();
+  return Tensor::view(*dtype, Shape(array.shape_ptr(), array.shape_ptr() + rank),
+                      kept_.emplace_back(array).data(),
+                      Shape(array.stride_ptr(), array.stride_ptr() + rank));
+}
+
+nb::object to_numpy(const Tensor& tensor) {
+  const nb::capsule owner(new Tensor(tensor),
+                          [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
+  return nb::cast(nb::ndarray<nb::numpy>(tensor.data(), shape.size(), shape.data(), owner, nullptr,
+                                         dlpack_type(tensor.dtype())));
+}
+
+nb::dict to_numpy(const NamedTensors& tensors) {
+  nb::dict arrays;
+  for (const auto& [name, tensor] : tensors) arrays[name.c_str()] = to_numpy(tensor);
+  return arrays;
+}
+
+}  // namespace onnxtrain
