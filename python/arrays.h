@@ -28,6 +28,8 @@ class Borrowed {
 nanobind::object to_numpy(const Tensor& tensor);
 nanobind::dict to_numpy(const NamedTensors& tensors);
 
+void bind_runner(nanobind::module_& module);
+
 template <class Function>
 auto without_gil(const Function& function) {
   const nanobind::gil_scoped_release release;

@@ -151,4 +151,5 @@ NB_MODULE(_core, module) {
   module.attr("__version__") = version();
   bind_options(module);
   bind_trainer(module);
+  bind_runner(module);
 }

@@ -3,5 +3,6 @@
 #include "onnxtrain/arrays.h"
 #include "onnxtrain/error.h"
 #include "onnxtrain/options.h"
+#include "onnxtrain/runner.h"
 #include "onnxtrain/tensor.h"
 #include "onnxtrain/trainer.h"

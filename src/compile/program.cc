@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "compile/compile.h"
+#include "compile/eager.h"
 
 namespace onnxtrain {
 namespace {
@@ -29,32 +30,64 @@ std::optional<Binding> bind(const Graph& graph, std::span<const Tensor> data) {
   return binding;
 }
 
+bool agrees(const Graph& graph, const std::map<size_t, Tensor>& facts) {
+  return std::ranges::all_of(facts, [&](const auto& fact) {
+    const auto& [index, actual] = fact;
+    return index < graph.assumptions.size() &&
+           std::ranges::equal(graph.assumptions[index].node().attrs.tensor.bytes(), actual.bytes());
+  });
+}
+
 }  // namespace
 
-Plan& Program::plan_for(std::span<const Tensor> data) {
+const Plan& Program::run(std::span<const Tensor> data, Arguments arguments, Arena& arena) {
+  for (Facts facts;;) {
+    Plan& plan = plan_for(data, arguments, facts);
+    try {
+      plan.run(arguments, arena);
+      return plan;
+    } catch (const Surprise& surprise) {
+      if (!facts.emplace(surprise.index, surprise.actual).second) {
+        fail("{} decides on a value that changes with rounding. Try another batch",
+             *plan.graph().assumptions[surprise.index].node().origin);
+      }
+    }
+  }
+}
+
+Plan& Program::plan_for(std::span<const Tensor> data, Arguments arguments, const Facts& facts) {
   const auto known = std::ranges::find_if(plans_, [&](const SizedPlan& candidate) {
-    return std::ranges::equal(candidate.data, data, [](const auto& type, const Tensor& tensor) {
-      return type.first == tensor.dtype() && type.second == tensor.shape();
-    });
+    return agrees(candidate.plan.graph(), facts) &&
+           std::ranges::equal(candidate.data, data, [](const auto& type, const Tensor& tensor) {
+             return type.first == tensor.dtype() && type.second == tensor.shape();
+           });
   });
   if (known != plans_.end()) {
     plans_.splice(plans_.begin(), plans_, known);
     return known->plan;
   }
-  SizedPlan& added = plans_.emplace_front(SizedPlan{{}, make_plan(data)});
+  SizedPlan& added = plans_.emplace_front(SizedPlan{{}, make_plan(data, arguments, facts)});
   for (const Tensor& tensor : data) added.data.emplace_back(tensor.dtype(), tensor.shape());
   if (plans_.size() > kMostPlans) plans_.pop_back();
   return added.plan;
 }
 
-Plan Program::make_plan(std::span<const Tensor> data) {
+Plan Program::make_plan(std::span<const Tensor> data, Arguments arguments, const Facts& facts) {
   for (auto schedule = schedules_.begin(); schedule != schedules_.end(); ++schedule) {
+    if (!agrees(*(*schedule)->graph, facts)) continue;
     if (const std::optional<Binding> binding = bind(*(*schedule)->graph, data)) {
       schedules_.splice(schedules_.begin(), schedules_, schedule);
       return {*schedule, *binding, backend_};
     }
   }
-  schedules_.push_front(compile(*tracer_(data), backend_));
+  EagerEvaluator evaluator(arguments, backend_);
+  const Peek peek = [&](Value value, size_t index) {
+    const auto fact = facts.find(index);
+    const bool fits = fact != facts.end() && fact->second.dtype() == value.dtype() &&
+                      fact->second.shape() == hints(value.shape());
+    return fits ? fact->second : evaluator(value);
+  };
+  schedules_.push_front(compile(*tracer_(data, peek), backend_));
   ++trace_count_;
   if (schedules_.size() > kMostSchedules) schedules_.pop_back();
   return {schedules_.front(), Binding(), backend_};

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <list>
+#include <map>
 #include <memory>
 #include <span>
 
@@ -9,28 +10,37 @@
 
 namespace onnxtrain {
 
-// One kind of step, for data of any shape. It traces when no earlier trace's guards hold, plans
-// when the sizes are new, and otherwise only compares shapes. Both caches are bounded.
+// One kind of step, for data of any shape. It traces when no earlier trace's guards and assumptions
+// hold, plans when the sizes are new, and otherwise only compares shapes. Both caches are bounded.
 class Program {
  public:
   // Builds the step for data like this. The data must be the graph's first inputs, and each named
-  // axis must be the size of one of their axes.
-  using Tracer = std::function<std::unique_ptr<Graph>(std::span<const Tensor> data)>;
+  // axis must be the size of one of their axes. `peek` is for the graph that it traces into.
+  using Tracer =
+      std::function<std::unique_ptr<Graph>(std::span<const Tensor> data, const Peek& peek)>;
+  // The first element of each of the graph's inputs.
+  using Arguments = std::span<void* const>;
 
   Program(Tracer tracer, Backend& backend) : tracer_(std::move(tracer)), backend_(backend) {}
 
-  // The plan lasts until the next call.
-  Plan& plan_for(std::span<const Tensor> data);
+  const Plan& run(std::span<const Tensor> data, Arguments arguments, Arena& arena);
+  void prepare(std::span<const Tensor> data, Arguments arguments) { plan_for(data, arguments, {}); }
 
+  // The plan of the last call. It lasts until the next.
+  const Plan& latest() const { return plans_.front().plan; }
   int64_t trace_count() const { return trace_count_; }
 
  private:
+  // What runs on this data have shown, by the index of the assumption.
+  using Facts = std::map<size_t, Tensor>;
+
   struct SizedPlan {
     std::vector<std::pair<DType, Shape>> data;
     Plan plan;
   };
 
-  Plan make_plan(std::span<const Tensor> data);
+  Plan& plan_for(std::span<const Tensor> data, Arguments arguments, const Facts& facts);
+  Plan make_plan(std::span<const Tensor> data, Arguments arguments, const Facts& facts);
 
   Tracer tracer_;
   Backend& backend_;

@@ -102,6 +102,16 @@ std::optional<std::map<int, const Node*>> known_sources(Value value) {
   return sources;
 }
 
+Tensor assume(Value value) {
+  Graph& graph = value.graph();
+  if (!graph.peek) fail("needs a value that depends only on shapes, but it depends on the data");
+  pin(value.shape());
+  const Tensor seen = graph.peek(value, graph.assumptions.size());
+  const Attrs attrs{.ints = {std::ssize(graph.assumptions)}, .tensor = seen};
+  graph.assumptions.push_back(graph.apply(kAssume, {value}, attrs)[0]);
+  return seen;
+}
+
 }  // namespace
 
 Value constant(Graph& graph, Tensor tensor) {
@@ -143,7 +153,7 @@ bool is_known(Value value) { return known_sources(value).has_value(); }
 
 Tensor compute_known(Value value) {
   const auto sources = known_sources(value);
-  if (!sources) fail("needs a value that depends only on shapes, but it depends on the data");
+  if (!sources) return assume(value);
   std::unordered_map<int, std::vector<Tensor>> results;
   for (const auto& [id, node] : *sources) {
     pin(node->attrs.dims);

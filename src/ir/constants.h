@@ -26,7 +26,8 @@ std::optional<Dims> known_sizes(Value value);
 // Whether a value can be computed from the shapes alone.
 bool is_known(Value value);
 
-// Computes a value for which `is_known` holds, and pins the sizes that it depends on.
+// A value's elements while tracing. The trace then holds only where they stay the same: the sizes
+// that the value depends on are pinned, and if it depends on the data it becomes an assumption.
 Tensor compute_known(Value value);
 
 // Constants or sizes to stand for a node's outputs, where its inputs are such and it is small.

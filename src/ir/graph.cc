@@ -86,6 +86,7 @@ const Node& Graph::append(const Op& op, Values inputs, Attrs attrs, Types types)
 
 Values Graph::results() const {
   Values values = outputs;
+  values.insert(values.end(), assumptions.begin(), assumptions.end());
   if (commit_flag) values.push_back(commit_flag);
   for (const Update& update : updates) values.push_back(update.value);
   return values;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -101,6 +102,9 @@ struct Update {
   Value value;
 };
 
+// Computes a value on the data being traced. Its second argument counts the earlier such calls.
+using Peek = std::function<Tensor(Value value, size_t index)>;
+
 // A program in single-assignment form. Nodes are only appended, each after its inputs, and a
 // pass makes a new graph.
 class Graph {
@@ -123,13 +127,16 @@ class Graph {
   int value_count() const { return value_count_; }
   const std::shared_ptr<Axes>& axes() const { return axes_; }
 
-  // The outputs, the commit flag and the updates' values.
+  // The outputs, the assumptions, the commit flag and the updates' values.
   Values results() const;
 
   Values outputs;
   std::vector<Update> updates;
   // A boolean scalar. If it is false the commit phase is skipped and no state changes.
   Value commit_flag;
+  // What the trace saw through `peek`, as kAssume nodes that check it again on each run.
+  Values assumptions;
+  Peek peek;
 
   // Given to each node as it is added.
   Phase phase = Phase::kForward;

@@ -36,6 +36,21 @@ const Op& kSizes = define({
         },
 });
 
+const Op& kAssume = define({
+    .name = "assume",
+    .infer = [](const Values&, const Attrs&) -> Types { return {{DType::kBool}}; },
+    .evaluate =
+        [](const Signature& signature, Buffers buffers) {
+          const Tensor& assumed = signature.attrs().tensor;
+          const std::span actual(buffers.in(0), assumed.byte_size());
+          if (!std::ranges::equal(actual, assumed.bytes())) {
+            throw Surprise(signature.attrs().ints[0],
+                           Tensor::copy_of(assumed.dtype(), assumed.shape(), actual));
+          }
+          *buffers.out<bool>() = true;
+        },
+});
+
 Signature dense_signature(const Node& node, const Binding& binding) {
   Signature signature{.node = &node, .binding = &binding, .dims = binding(node.attrs.dims)};
   for (const Value input : node.inputs) {

@@ -118,6 +118,17 @@ extern const Op& kInput;     // label: its name. ints: its position.
 extern const Op& kConstant;  // tensor
 extern const Op& kSizes;     // dims: the elements. ints: the shape. dtype
 
+// Throws Surprise unless its input equals `tensor`. ints: its index among the graph's assumptions
+extern const Op& kAssume;
+
+// The data differs from what a trace assumed, so the run needs another trace. It is no Error.
+struct Surprise : std::exception {
+  Surprise(size_t assumption, Tensor found) : index(assumption), actual(std::move(found)) {}
+
+  size_t index;
+  Tensor actual;
+};
+
 inline bool is_leaf(const Node& node) { return node.op == &kInput || node.op == &kConstant; }
 
 // The signature of a node whose inputs and outputs are dense.

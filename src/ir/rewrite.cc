@@ -32,6 +32,7 @@ void GraphCopy::set(const Node& old, const Values& replacements) {
 
 std::unique_ptr<Graph> GraphCopy::finish() {
   graph_->outputs = (*this)[source_.outputs];
+  graph_->assumptions = (*this)[source_.assumptions];
   if (source_.commit_flag) graph_->commit_flag = (*this)[source_.commit_flag];
   for (const Update& update : source_.updates) {
     graph_->updates.push_back({(*this)[update.state], (*this)[update.value]});

@@ -23,7 +23,7 @@ class GraphCopy {
   void set(Value old, Value replacement) { map_[old.id()] = replacement; }
   void set(const Node& old, const Values& replacements);
 
-  // Carries over the outputs, updates and commit flag.
+  // Carries over the outputs, assumptions, updates and commit flag.
   std::unique_ptr<Graph> finish();
 
  private:

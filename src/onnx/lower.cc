@@ -85,7 +85,8 @@ void check_nodes(const Model& model, const Names& outputs) {
   visit_needed(model, outputs, [&](const ::onnx::NodeProto& node, const Opsets& opsets) {
     try {
       const ::onnx::OpSchema* schema = schema_for(node, opsets);
-      if (schema != nullptr && !schema->Deprecated()) schema->Verify(node);
+      if (schema == nullptr || schema->Deprecated()) return;
+      if (!is_newer_than_schemas(node, opset_for(node, opsets))) schema->Verify(node);
     } catch (const std::runtime_error& error) {
       fail("{} is not valid: {}: {}", model.label, describe(node), error.what());
     }

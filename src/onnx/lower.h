@@ -19,6 +19,8 @@ struct Traced {
 
   Value tensor;
   std::optional<Values> sequence;
+  // ONNX's number for the tensor's type, if that is narrower than the type it is computed in.
+  int narrow_type = 0;
 };
 
 using Results = std::vector<Traced>;

@@ -5,6 +5,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "ir/constants.h"
+#include "onnx/narrow_types.h"
 #include "onnx/scope.h"
 #include "onnx/tensors.h"
 
@@ -66,6 +67,11 @@ Values OnnxNode::inputs() const {
   return values;
 }
 
+int OnnxNode::element_type(int index) const {
+  const int narrow = traced(index).narrow_type;
+  return narrow != 0 ? narrow : onnx_number(input(index).dtype());
+}
+
 const Values& OnnxNode::sequence(int index) const {
   const std::optional<Values>& items = traced(index).sequence;
   if (!items) fail("input {} must be a sequence", index);
@@ -94,10 +100,15 @@ bool OnnxNode::wants_output(int index) const {
 const ::onnx::AttributeProto* OnnxNode::find(std::string_view attribute) const {
   for (const ::onnx::AttributeProto& candidate : proto_.attribute()) {
     if (candidate.name() != attribute) continue;
+    found_.push_back(&candidate);
     return candidate.ref_attr_name().empty() ? &candidate
                                              : scope_.resolve(candidate.ref_attr_name());
   }
   return nullptr;
+}
+
+bool OnnxNode::has_looked_for(const std::string& attribute) const {
+  return std::ranges::count(found_, attribute, &::onnx::AttributeProto::name) > 0;
 }
 
 const ::onnx::AttributeProto& OnnxNode::require(std::string_view attribute) const {
@@ -137,9 +148,8 @@ Names OnnxNode::strings(std::string_view attribute) const {
   return {words.begin(), words.end()};
 }
 
-Tensor OnnxNode::tensor(std::string_view attribute) const {
-  const Tensor stored = read_tensor(require(attribute).t());
-  return stored.to(working_dtype(stored.dtype()));
+Traced OnnxNode::tensor(std::string_view attribute) const {
+  return constant_from(graph(), require(attribute).t());
 }
 
 Results OnnxNode::call(std::string_view attribute, const Results& arguments) const {

@@ -10,11 +10,14 @@ namespace onnxtrain {
 
 class Scope;
 
-// An ONNX node as its lowering rule sees it. 16-bit floats arrive as float32.
+// An ONNX node as its lowering rule sees it. Floats of 16 bits or fewer arrive as float32.
 class OnnxNode {
  public:
   OnnxNode(const ::onnx::NodeProto& proto, Scope& scope, Results inputs)
       : proto_(proto), scope_(scope), inputs_(std::move(inputs)) {}
+
+  // The same node on other inputs, to share the rule of a related op.
+  OnnxNode with_inputs(Results inputs) const { return {proto_, scope_, std::move(inputs)}; }
 
   int opset() const;
   Tracing& tracing() const;
@@ -29,9 +32,11 @@ class OnnxNode {
   Value input(int index) const;
   Value optional_input(int index) const { return has_input(index) ? input(index) : Value(); }
   Values inputs() const;
+  // ONNX's number for an input's type as the file has it.
+  int element_type(int index) const;
   const Values& sequence(int index) const;
 
-  // Inputs that set shapes, and so must be known while tracing.
+  // Inputs that set shapes, and so must be known while tracing. No gradient reaches them.
   Dims sizes_input(int index) const;
   Shape ints_input(int index) const { return pin(sizes_input(index)); }
   std::vector<double> floats_input(int index) const;
@@ -52,7 +57,7 @@ class OnnxNode {
   Shape ints(std::string_view attribute, std::optional<Shape> fallback = {}) const;
   std::vector<double> reals(std::string_view attribute) const;
   Names strings(std::string_view attribute) const;
-  Tensor tensor(std::string_view attribute) const;
+  Traced tensor(std::string_view attribute) const;
 
   // Traces a graph attribute on these inputs.
   Results call(std::string_view attribute, const Results& arguments) const;
@@ -60,12 +65,15 @@ class OnnxNode {
   // Null if absent. It follows references to the attributes of an enclosing function.
   const ::onnx::AttributeProto* find(std::string_view attribute) const;
 
+  bool has_looked_for(const std::string& attribute) const;
+
  private:
   const ::onnx::AttributeProto& require(std::string_view attribute) const;
 
   const ::onnx::NodeProto& proto_;
   Scope& scope_;
   Results inputs_;
+  mutable std::vector<const ::onnx::AttributeProto*> found_;
 };
 
 // The type that values of `stored` are computed in.

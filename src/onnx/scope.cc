@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/random.h"
 #include "ir/constants.h"
+#include "onnx/narrow_types.h"
 #include "onnx/tensors.h"
 #include "onnx/walk.h"
 
@@ -22,8 +23,31 @@ Opsets with_imports(Opsets opsets, const auto& imports) {
   return opsets;
 }
 
-Value working_constant(Graph& graph, const Tensor& tensor) {
-  return constant(graph, tensor.to(working_dtype(tensor.dtype())));
+// The library's schemas cannot vouch for a newer opset, so an attribute that they lack must be
+// one that the rule understood.
+void check_newer_attributes(const ::onnx::NodeProto& proto, const OnnxNode& node) {
+  if (!is_newer_than_schemas(proto, node.opset())) return;
+  const ::onnx::OpSchema* schema = ::onnx::OpSchemaRegistry::Schema(proto.op_type());
+  for (const ::onnx::AttributeProto& attribute : proto.attribute()) {
+    const bool known = schema != nullptr && schema->attributes().contains(attribute.name());
+    if (!known && !node.has_looked_for(attribute.name())) {
+      fail("its attribute '{}' is not supported. Export the model at an older opset",
+           attribute.name());
+    }
+  }
+}
+
+// Most ops give the type that they take, and their rules need not say so.
+void inherit_narrow_type(const ::onnx::NodeProto& proto, const OnnxNode& node, Results& outputs) {
+  const int source = proto.op_type() == "Where" ? 1 : 0;
+  if (!node.has_input(source) || node.traced(source).narrow_type == 0) return;
+  if (proto.op_type().starts_with("Cast") || proto.op_type().ends_with("uantizeLinear")) return;
+  for (Traced& output : outputs) {
+    if (output.tensor && output.narrow_type == 0 &&
+        output.tensor.dtype() == node.input(source).dtype()) {
+      output.narrow_type = node.traced(source).narrow_type;
+    }
+  }
 }
 
 ::onnx::TypeProto type_of(const Traced& traced) {
@@ -84,6 +108,11 @@ int opset_for(const ::onnx::NodeProto& node, const Opsets& opsets) {
   return found == opsets.end() ? 1 : found->second;
 }
 
+bool is_newer_than_schemas(const ::onnx::NodeProto& node, int opset) {
+  const auto& versions = ::onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map();
+  return qualified_op(node) == node.op_type() && opset > versions.at("").second;
+}
+
 const ::onnx::FunctionProto* local_function(const Model& model, const ::onnx::NodeProto& node) {
   for (const ::onnx::FunctionProto& function : model.proto->functions()) {
     if (function.name() == node.op_type() && function.domain() == node.domain() &&
@@ -110,11 +139,16 @@ Traced Scope::look_up(const std::string& name) {
   if (name.empty()) return {};
   if (const auto found = names_.find(name); found != names_.end()) return found->second;
   if (outer_ != nullptr && function_ == nullptr) return outer_->look_up(name);
-  if (const auto found = model.initializers.find(name);
-      outer_ == nullptr && found != model.initializers.end()) {
-    return names_[name] = working_constant(tracing.graph, found->second);
+  if (outer_ != nullptr) fail("'{}' is not defined in its function", name);
+  if (const auto found = model.initializers.find(name); found != model.initializers.end()) {
+    return names_[name] = constant_from(tracing.graph, found->second);
   }
-  fail("'{}' is not defined, or is not a numeric tensor", name);
+  // Those of a type that no Tensor holds stay in the proto.
+  const auto& protos = model.proto->graph().initializer();
+  const auto proto = std::ranges::find(protos, name, &::onnx::TensorProto::name);
+  if (proto == protos.end() || dtype_from_onnx(proto->data_type()))
+    fail("'{}' is not computed. Its node does not support that output", name);
+  return names_[name] = constant_from(tracing.graph, *proto);
 }
 
 void Scope::lower(const ::onnx::NodeProto& node) {
@@ -139,8 +173,11 @@ Results Scope::apply(const ::onnx::NodeProto& proto, const OnnxNode& node) {
   if (const ::onnx::FunctionProto* function = local_function(model, proto))
     return call(*function, node);
   const auto rule = lowering_rules().find(qualified_op(proto));
-  return rule != lowering_rules().end() ? rule->second.lower(node)
-                                        : call(standard_body(proto, node), node);
+  Results outputs = rule != lowering_rules().end() ? rule->second.lower(node)
+                                                   : call(standard_body(proto, node), node);
+  check_newer_attributes(proto, node);
+  inherit_narrow_type(proto, node, outputs);
+  return outputs;
 }
 
 Results Scope::call(const ::onnx::FunctionProto& function, const OnnxNode& caller) {
@@ -165,7 +202,7 @@ Results Scope::call(const ::onnx::GraphProto& subgraph, const Results& arguments
   }
   Scope body(*this);
   for (const auto& initializer : subgraph.initializer()) {
-    body.define(initializer.name(), working_constant(tracing.graph, read_tensor(initializer)));
+    body.define(initializer.name(), constant_from(tracing.graph, initializer));
   }
   for (int i = 0; i < subgraph.input_size(); ++i)
     body.define(subgraph.input(i).name(), arguments[i]);

@@ -13,6 +13,8 @@ Opsets opsets_of(const ::onnx::ModelProto& model);
 Opsets opsets_of(const ::onnx::FunctionProto& function, Opsets inherited);
 int opset_for(const ::onnx::NodeProto& node, const Opsets& opsets);
 
+bool is_newer_than_schemas(const ::onnx::NodeProto& node, int opset);
+
 // The model's own function that a node calls, or null.
 const ::onnx::FunctionProto* local_function(const Model& model, const ::onnx::NodeProto& node);
 

@@ -2,7 +2,7 @@
 //
 //   ELEMENT_OP(Name, name, inputs, kind, domain, formula, gradients...)
 //
-// kind:      Float, Number (integers and booleans too) or Compare (gives booleans).
+// kind:      Float, Integer, Number (either, or booleans) or Compare (gives booleans).
 // domain:    where tests draw operands from.
 // formula:   in the operands `a` and `b`. Whoever includes this file defines the capitalised
 //            functions for its own number type, and `K` makes a constant.
@@ -22,6 +22,15 @@ ELEMENT_OP(Maximum, maximum, 2, Number, kAnywhere, Select(Either(a > b, IsNotANu
 ELEMENT_OP(Minimum, minimum, 2, Number, kAnywhere, Select(Either(a < b, IsNotANumber(a)), a, b),
            g * share_of_tie(a, b), g * share_of_tie(b, a))
 
+ELEMENT_OP(Remainder, remainder, 2, Number, kPositive, TruncatedRemainder(a, b),
+           g, -g * round((a - y) / b))
+
+ELEMENT_OP(BitAnd, bit_and, 2, Integer, kAnywhere, a & b)
+ELEMENT_OP(BitOr, bit_or, 2, Integer, kAnywhere, a | b)
+ELEMENT_OP(BitXor, bit_xor, 2, Integer, kAnywhere, a ^ b)
+ELEMENT_OP(ShiftLeft, shift_left, 2, Integer, kAnywhere, FitsShift(b) ? a * (uint64_t{1} << b) : 0)
+ELEMENT_OP(ShiftRight, shift_right, 2, Integer, kAnywhere, FitsShift(b) ? a >> b : -(a < K(0)))
+
 ELEMENT_OP(Equal, equal, 2, Compare, kAnywhere, a == b)
 ELEMENT_OP(Less, less, 2, Compare, kAnywhere, a < b)
 ELEMENT_OP(LessEqual, less_equal, 2, Compare, kAnywhere, a <= b)
@@ -34,6 +43,10 @@ ELEMENT_OP(Round, round, 1, Float, kAnywhere, RoundToEven(a))
 ELEMENT_OP(Sqrt, sqrt, 1, Float, kPositive, SquareRoot(a), g / (y * 2))
 ELEMENT_OP(Exp, exp, 1, Float, kAnywhere, Exponential(a), g * y)
 ELEMENT_OP(Log, log, 1, Float, kPositive, Logarithm(a), g / a)
+ELEMENT_OP(Expm1, expm1, 1, Float, kAnywhere, ExponentialMinusOne(a), g * exp(a))
+ELEMENT_OP(Log1p, log1p, 1, Float, kPositive, LogarithmOfOnePlus(a), g / (a + 1))
+ELEMENT_OP(Atan, atan, 1, Float, kAnywhere, ArcTangent(a), g / (1 + a * a))
+ELEMENT_OP(Asinh, asinh, 1, Float, kAnywhere, AreaSine(a), g / sqrt(1 + a * a))
 ELEMENT_OP(Sin, sin, 1, Float, kAnywhere, Sine(a), g * cos(a))
 ELEMENT_OP(Cos, cos, 1, Float, kAnywhere, Cosine(a), -g * sin(a))
 ELEMENT_OP(Tanh, tanh, 1, Float, kAnywhere, HyperbolicTangent(a), g * (1 - y * y))

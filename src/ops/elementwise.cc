@@ -23,6 +23,10 @@ auto SquareRoot(auto a) { return std::sqrt(a); }
 auto Exponential(auto a) { return std::exp(a); }
 auto Logarithm(auto a) { return std::log(a); }
 auto LogarithmOfOnePlus(auto a) { return std::log1p(a); }
+auto ExponentialMinusOne(auto a) { return std::expm1(a); }
+auto ArcTangent(auto a) { return std::atan(a); }
+auto AreaSine(auto a) { return std::asinh(a); }
+bool FitsShift(auto bits) { return static_cast<uint64_t>(bits) < sizeof(bits) * 8; }
 auto Sine(auto a) { return std::sin(a); }
 auto Cosine(auto a) { return std::cos(a); }
 auto HyperbolicTangent(auto a) { return std::tanh(a); }
@@ -38,9 +42,18 @@ T Divide(T a, T b) {
   }
   return a / b;
 }
+
+template <class T>
+T TruncatedRemainder(T a, T b) {
+  if constexpr (std::is_integral_v<T>) {
+    return b == 0 ? 0 : a - Divide(a, b) * b;
+  } else {
+    return std::fmod(a, b);
+  }
+}
 // NOLINTEND(readability-identifier-naming)
 
-enum class Kind : uint8_t { kFloat, kNumber, kCompare };
+enum class Kind : uint8_t { kFloat, kInteger, kNumber, kCompare };
 
 struct Domain {
   double low;
@@ -60,7 +73,11 @@ void run_formula(const void* const* inputs, void* output, int64_t count) {
 template <class Formula, Kind kKind, int kInputs>
 ElementLoop formula_loop(const Node& node) {
   const auto loop_for = []<class T>(T) -> ElementLoop {
-    return run_formula<Formula, T, std::conditional_t<kKind == Kind::kCompare, bool, T>, kInputs>;
+    if constexpr (kKind == Kind::kInteger && !std::is_integral_v<T>) {
+      return nullptr;
+    } else {
+      return run_formula<Formula, T, std::conditional_t<kKind == Kind::kCompare, bool, T>, kInputs>;
+    }
   };
   if constexpr (kKind == Kind::kFloat) {
     return visit_float(node.inputs[0].dtype(), loop_for);
@@ -79,6 +96,8 @@ template <Kind kKind>
 Types infer_formula(const Values& inputs, const Attrs& /*attrs*/) {
   const DType dtype = common_dtype(inputs);
   if (kKind == Kind::kFloat) require_float(inputs[0]);
+  if (kKind == Kind::kInteger && !is_integer(dtype))
+    fail("needs integers, but got {}", name_of(dtype));
   if (is_half(dtype)) fail("cannot compute in {}", name_of(dtype));
   return {{kKind == Kind::kCompare ? DType::kBool : dtype, common_shape(inputs)}};
 }
@@ -119,10 +138,17 @@ Value passed_through(const Op& op, const Values& inputs, const Type& type) {
   return {};
 }
 
+Value simple_power(Value x, Value exponent) {
+  const double power = scalar_value(exponent).value_or(0);
+  if (power == 0.5) return sqrt(x);
+  if (power == 2 || power == 3 || power == 4) return x * pow(x, power - 1);
+  return power == -0.5 || power == -1 || power == -2 ? 1 / pow(x, -power) : Value();
+}
+
 Value simplify(const Op& op, const Values& inputs, const Attrs& attrs, const Type& type) {
   if (const Value same = passed_through(op, inputs, type)) return broadcast(same, type.shape);
-  if (&op == &kPow && scalar_value(inputs[1]) == 2) {
-    return broadcast(inputs[0] * inputs[0], type.shape);
+  if (const Value power = &op == &kPow ? simple_power(inputs[0], inputs[1]) : Value()) {
+    return broadcast(power, type.shape);
   }
   if (const Value result = apply_before_broadcast(op, inputs, attrs, type)) return result;
   return apply_before_transpose(op, inputs, attrs, type);
@@ -144,6 +170,7 @@ std::optional<Dim> fold_sizes(std::span<const Dim> operands, const Node& node) {
   if (op == &kLessEqual) return int64_t{!holds_less(b, a)};
   // Integer division rounds toward zero, which is down only for these signs.
   if (op == &kDiv && !holds_less(a, 0) && holds_less(0, b)) return floor_div(a, b);
+  if (op == &kRemainder && !holds_less(a, 0) && holds_less(0, b)) return a - floor_div(a, b) * b;
   return std::nullopt;
 }
 
@@ -152,7 +179,7 @@ Value share_of_tie(Value lesser, Value greater) {
   return where(equal(lesser, greater), 0.5, cast(less(lesser, greater), lesser.dtype()));
 }
 
-Values broadcasting_example(const Op& op, int count, Domain domain, Sampler& sampler) {
+Values broadcasting_example(const Op& op, int count, Kind kind, Domain domain, Sampler& sampler) {
   const Shape shape{sampler.pick(1, 3), sampler.size(), sampler.size()};
   Values inputs{sampler.floats(shape, domain.low, domain.high)};
   if (count == 2) {
@@ -161,6 +188,8 @@ Values broadcasting_example(const Op& op, int count, Domain domain, Sampler& sam
     inputs.insert(inputs.begin() + sampler.pick(0, 1),
                   sampler.floats(other, domain.low, domain.high));
   }
+  for (Value& input : inputs)
+    input = kind == Kind::kInteger ? cast(input * 3, DType::kInt32) : input;
   return inputs[0].graph().apply(op, inputs);
 }
 
@@ -183,29 +212,32 @@ Value apply_formula(const Op& op, Operand a, Operand b) {
 
 #define ARGUMENTS_1 a
 #define ARGUMENTS_2 a, b
-#define ELEMENT_OP(Name, op_name, count, kind, domain, formula, ...)                         \
-  struct Name##Formula {                                                                     \
-    template <class T>                                                                       \
-    auto operator()(T a, [[maybe_unused]] T b) const {                                       \
-      return formula;                                                                        \
-    }                                                                                        \
-  };                                                                                         \
-  const Op& k##Name = define({                                                               \
-      .name = #op_name,                                                                      \
-      .infer = infer_formula<Kind::k##kind>,                                                 \
-      .gradient = [](const Backward& backward) -> Values {                                   \
-        [[maybe_unused]] const Value a = backward.input(0);                                  \
-        [[maybe_unused]] const Value b = backward.input((count) - 1);                        \
-        [[maybe_unused]] const Value y = backward.output();                                  \
-        [[maybe_unused]] const Value g = backward.gradient();                                \
-        return {__VA_ARGS__};                                                                \
-      },                                                                                     \
-      .element_loop = formula_loop<Name##Formula, Kind::k##kind, count>,                     \
-      .simplify = [](const Values& inputs, const Attrs& attrs,                               \
-                     const Type& type) { return simplify(k##Name, inputs, attrs, type); },   \
-      .fold_sizes = fold_sizes,                                                              \
-      .example = [](Sampler& s) { return broadcasting_example(k##Name, count, domain, s); }, \
-  });                                                                                        \
+#define ELEMENT_OP(Name, op_name, count, kind, domain, formula, ...)                       \
+  struct Name##Formula {                                                                   \
+    template <class T>                                                                     \
+    auto operator()(T a, [[maybe_unused]] T b) const {                                     \
+      return formula;                                                                      \
+    }                                                                                      \
+  };                                                                                       \
+  const Op& k##Name = define({                                                             \
+      .name = #op_name,                                                                    \
+      .infer = infer_formula<Kind::k##kind>,                                               \
+      .gradient = [](const Backward& backward) -> Values {                                 \
+        [[maybe_unused]] const Value a = backward.input(0);                                \
+        [[maybe_unused]] const Value b = backward.input((count) - 1);                      \
+        [[maybe_unused]] const Value y = backward.output();                                \
+        [[maybe_unused]] const Value g = backward.gradient();                              \
+        return {__VA_ARGS__};                                                              \
+      },                                                                                   \
+      .element_loop = formula_loop<Name##Formula, Kind::k##kind, count>,                   \
+      .simplify = [](const Values& inputs, const Attrs& attrs,                             \
+                     const Type& type) { return simplify(k##Name, inputs, attrs, type); }, \
+      .fold_sizes = fold_sizes,                                                            \
+      .example =                                                                           \
+          [](Sampler& s) {                                                                 \
+            return broadcasting_example(k##Name, count, Kind::k##kind, domain, s);         \
+          },                                                                               \
+  });                                                                                      \
   Value op_name(ONNXTRAIN_PARAMETERS_##count) { return apply_formula(k##Name, ARGUMENTS_##count); }
 #include "ops/element_ops.inc"
 #undef ELEMENT_OP
@@ -262,6 +294,33 @@ const Op& kCast = define({
       return {x * cast(s.indices(hints(x.shape()), 5), x.dtype()) + cast(less(x, 0), x.dtype())};
     },
 });
+
+const Op& kBitCast = define({
+    .name = "bit_cast",
+    .infer = [](const Values& inputs, const Attrs& attrs) -> Types {
+      if (size_of(inputs[0].dtype()) != size_of(attrs.dtype)) {
+        fail("{} and {} differ in width", name_of(inputs[0].dtype()), name_of(attrs.dtype));
+      }
+      return {{attrs.dtype, inputs[0].shape()}};
+    },
+    .gradient = [](const Backward&) { return Values(); },
+    .element_loop =
+        [](const Node& node) {
+          const size_t width = size_of(node.attrs.dtype);
+          const DType word = width == 1   ? DType::kInt8
+                             : width == 2 ? DType::kInt16
+                             : width == 4 ? DType::kInt32
+                                          : DType::kInt64;
+          return cast_loop(word, word);
+        },
+    .example = [](Sampler& s) -> Values {
+      return {bit_cast(s.indices({s.size()}, 9) - 4, DType::kUInt64)};
+    },
+});
+
+Value bit_cast(Value x, DType dtype) {
+  return x.dtype() == dtype ? x : x.graph().apply(kBitCast, {x}, {.dtype = dtype})[0];
+}
 
 Value where(Value condition, Operand if_true, Operand if_false) {
   return condition.graph().apply(

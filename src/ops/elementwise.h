@@ -34,10 +34,13 @@ namespace ops {
 #undef ELEMENT_OP
 
 extern const Op& kWhere;
-extern const Op& kCast;  // dtype
+extern const Op& kCast;     // dtype
+extern const Op& kBitCast;  // dtype
 
 Value where(Value condition, Operand if_true, Operand if_false);
 Value cast(Value x, DType dtype);
+// The same bits as another type of the same width.
+Value bit_cast(Value x, DType dtype);
 
 }  // namespace ops
 

@@ -139,17 +139,17 @@ Plan::Plan(std::shared_ptr<const Schedule> schedule, const Binding& binding, Bac
   Builder(*this, binding).run();
 }
 
-bool Plan::run(std::span<void* const> inputs, Arena& arena) {
+void Plan::run(std::span<void* const> inputs, Arena& arena) {
   bases_[0] = arena.reserve(arena_bytes_).data();
   for (size_t i = 0; i < inputs.size(); ++i) bases_[1 + i] = static_cast<std::byte*>(inputs[i]);
   for (size_t i = 0; i < places_.size(); ++i) arguments_[i] = address(places_[i]);
 
   const FlushDenormals flush;
   run_steps(0, compute_steps_);
-  if (commit_flag_ && !*static_cast<const bool*>(address(*commit_flag_))) return false;
+  committed_ = !commit_flag_ || *static_cast<const bool*>(address(*commit_flag_));
+  if (!committed_) return;
   run_steps(compute_steps_, steps_.size());
   for (const Copy& copy : copies_) backend_.copy(address(copy.from), address(copy.to), copy.bytes);
-  return true;
 }
 
 void Plan::run_steps(size_t begin, size_t end) {

@@ -30,9 +30,12 @@ class Plan {
 
   int64_t arena_bytes() const { return arena_bytes_; }
 
-  // `inputs` has the first element of each graph input. Returns whether the step committed. Only
-  // a commit writes to an input, so a false result or an exception leaves all state as it was.
-  bool run(std::span<void* const> inputs, Arena& arena);
+  const Graph& graph() const { return *schedule_->graph; }
+
+  // `inputs` has the first element of each graph input. Only a commit writes to an input, so a
+  // run that throws or does not commit leaves all state as it was.
+  void run(std::span<void* const> inputs, Arena& arena);
+  bool committed() const { return committed_; }
 
   // An output of the last run. It lies in the arena, and lasts until the arena is used again.
   Tensor output(size_t index) const;
@@ -75,6 +78,7 @@ class Plan {
   std::optional<Place> commit_flag_;
   int64_t scratch_offset_ = 0;
   int64_t arena_bytes_ = 0;
+  bool committed_ = false;
 };
 
 }  // namespace onnxtrain

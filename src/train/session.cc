@@ -51,8 +51,9 @@ Session::Session(Model model, TrainerOptions options)
       arena_(*backend_) {
   for (size_t kind = 0; kind < kStepKindCount; ++kind) {
     programs_.emplace_back(
-        [this, kind](std::span<const Tensor> data) {
-          return trace_step(static_cast<StepKind>(kind), setup_, options_, inputs_, state_, data);
+        [this, kind](std::span<const Tensor> data, const Peek& peek) {
+          return trace_step(static_cast<StepKind>(kind), setup_, options_, inputs_, state_, data,
+                            peek);
         },
         *backend_);
   }
@@ -64,24 +65,27 @@ Session::Session(Model model, TrainerOptions options)
   }
 }
 
-Totals Session::run(StepKind kind, std::span<const Tensor> data) {
+std::span<void* const> Session::arguments_for(std::span<const Tensor> data) {
   inputs_.check_ranges(data);
-  Plan& plan = program(kind).plan_for(data);
   for (size_t i = 0; i < data.size(); ++i) arguments_[i] = data[i].data();
   scalars_ = {static_cast<int64_t>(state_.random_key()), static_cast<double>(state_.step + 1),
               learning_rate(options_.optimizer)};
-  const bool committed = plan.run(arguments_, arena_);
+  return arguments_;
+}
+
+Totals Session::run(StepKind kind, std::span<const Tensor> data) {
+  const Plan& plan = program(kind).run(data, arguments_for(data), arena_);
   if (kind == StepKind::kCheckData) return {};
 
   const std::span report(static_cast<const double*>(plan.output_data(0)), plan.output_size(0));
-  if (!committed || !all_finite(report)) fail_not_finite(kind, report, data);
+  if (!plan.committed() || !all_finite(report)) fail_not_finite(kind, report, data);
   if (kind == StepKind::kTrain || kind == StepKind::kTrainAndCount) ++state_.step;
   return {report[0], report[1], report[2], report[3]};
 }
 
 NamedTensors Session::gradients(std::span<const Tensor> data) {
   run(StepKind::kGradients, data);
-  const Plan& plan = program(StepKind::kGradients).plan_for(data);
+  const Plan& plan = program(StepKind::kGradients).latest();
   NamedTensors gradients;
   size_t output = 0;
   for (const Variable& variable : state_.variables) {

@@ -21,7 +21,9 @@ class Session {
   NamedTensors gradients(std::span<const Tensor> data);
 
   // Compiles and plans a step without running it, which finds any error in the shapes.
-  void prepare(StepKind kind, std::span<const Tensor> data) { program(kind).plan_for(data); }
+  void prepare(StepKind kind, std::span<const Tensor> data) {
+    program(kind).prepare(data, arguments_for(data));
+  }
 
   const TrainerOptions& options() const { return options_; }
   const Setup& setup() const { return setup_; }
@@ -31,6 +33,7 @@ class Session {
   Arena& arena() { return arena_; }
 
  private:
+  std::span<void* const> arguments_for(std::span<const Tensor> data);
   [[noreturn]] void fail_not_finite(StepKind kind, std::span<const double> report,
                                     std::span<const Tensor> data) const;
 

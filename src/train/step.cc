@@ -138,9 +138,10 @@ void add_commit(Graph& graph, const Values& changes, const StateInputs& in, cons
 
 std::unique_ptr<Graph> trace_step(StepKind kind, const Setup& setup, const TrainerOptions& options,
                                   const Inputs& inputs, const State& state,
-                                  std::span<const Tensor> data) {
+                                  std::span<const Tensor> data, const Peek& peek) {
   const bool training = kind != StepKind::kEvaluate && kind != StepKind::kCheckData;
   Graph traced;
+  traced.peek = peek;
   const Values values = inputs.declare(traced, data);
   StateInputs::declare(traced, state);
   try {

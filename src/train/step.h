@@ -36,6 +36,6 @@ struct StepScalars {
 // The graph's inputs are the data, the three scalars, and each variable followed by its slots.
 std::unique_ptr<Graph> trace_step(StepKind kind, const Setup& setup, const TrainerOptions& options,
                                   const Inputs& inputs, const State& state,
-                                  std::span<const Tensor> data);
+                                  std::span<const Tensor> data, const Peek& peek);
 
 }  // namespace onnxtrain

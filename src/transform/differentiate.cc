@@ -11,7 +11,7 @@ namespace {
 // The float values that depend on any of `inputs`, by value id.
 std::vector<bool> varying_values(const Graph& graph, const Values& inputs) {
   std::vector<bool> varies(graph.value_count());
-  for (const Value input : inputs) varies[input.id()] = true;
+  for (const Value input : inputs) varies[input.id()] = is_float(input.dtype());
   for (const Node& node : graph.nodes()) {
     if (std::ranges::none_of(node.inputs, [&](Value input) { return varies[input.id()]; }))
       continue;

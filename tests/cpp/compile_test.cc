@@ -143,7 +143,7 @@ TEST(Compile, ADeepGraphNeedsNoDeepStack) {
 TEST(Program, TracesAgainOnlyWhenAGuardFails) {
   const std::unique_ptr<Backend> backend = cpu::make_backend(1);
   Program program(
-      [](std::span<const Tensor> data) {
+      [](std::span<const Tensor> data, const Peek&) {
         auto graph = std::make_unique<Graph>();
         const Value x =
             graph->add_input("x", {DType::kFloat32, {graph->axes()->add("n", data[0].size())}});
@@ -156,9 +156,7 @@ TEST(Program, TracesAgainOnlyWhenAGuardFails) {
   Arena arena(*backend);
   const auto run = [&](int64_t length) {
     const Tensor x = Tensor::zeros(DType::kFloat32, {length});
-    Plan& plan = program.plan_for({&x, 1});
-    plan.run(std::vector<void*>{x.data()}, arena);
-    return plan.output(0).item();
+    return program.run({&x, 1}, std::vector<void*>{x.data()}, arena).output(0).item();
   };
   for (int length = 1; length < 100; ++length) EXPECT_EQ(run(length), (length - 1) / 2.0);
   EXPECT_EQ(program.trace_count(), 1);

@@ -46,7 +46,7 @@ std::vector<Tensor> Compiled::run(const std::vector<Tensor>& inputs) {
   std::ranges::fill(arena_.reserve(plan_.arena_bytes()), std::byte{0xff});
   std::vector<void*> pointers;
   for (const Tensor& input : inputs) pointers.push_back(input.data());
-  committed_ = plan_.run(pointers, arena_);
+  plan_.run(pointers, arena_);
   std::vector<Tensor> outputs;
   for (size_t i = 0; i < graph().outputs.size(); ++i) outputs.push_back(plan_.output(i).clone());
   return outputs;

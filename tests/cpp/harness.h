@@ -40,14 +40,13 @@ class Compiled {
   const Graph& graph() const { return *schedule_->graph; }
   const Plan& plan() const { return plan_; }
   int count(const Op& op) const;
-  bool committed() const { return committed_; }
+  bool committed() const { return plan_.committed(); }
 
  private:
   std::unique_ptr<Backend> backend_;
   std::shared_ptr<const Schedule> schedule_;
   Plan plan_;
   Arena arena_;
-  bool committed_ = false;
 };
 
 // The greatest difference, over the greatest magnitude in `expected` or one. Infinite if the

@@ -19,7 +19,8 @@ namespace {
 std::vector<std::string> ops_with_examples() {
   std::vector<std::string> names;
   for (const Op& op : op_table()) {
-    if (&op != &kInput && &op != &kConstant && &op != &kSizes && &op != &ops::kFused)
+    if (&op != &kInput && &op != &kConstant && &op != &kSizes && &op != &kAssume &&
+        &op != &ops::kFused)
       names.emplace_back(op.name);
   }
   return names;
@@ -123,8 +124,9 @@ TEST(VectorMath, IsAccurateOverTheWholeRangeOfFloats) {
     values.insert(values.end(), {size, -size});
   }
   const Tensor input({std::ssize(values)}, values);
-  for (const auto function : {ops::exp, ops::log, ops::tanh, ops::erf, ops::sigmoid, ops::softplus,
-                              ops::relu, ops::sign}) {
+  for (const auto function :
+       {ops::exp, ops::expm1, ops::log, ops::log1p, ops::atan, ops::asinh, ops::tanh, ops::erf,
+        ops::sigmoid, ops::softplus, ops::relu, ops::sign}) {
     Graph graph;
     graph.outputs = {function(graph.add_input("", {DType::kFloat32, {input.size()}}))};
     SCOPED_TRACE(graph.outputs[0].node().op->name);

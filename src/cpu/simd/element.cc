@@ -30,9 +30,12 @@ HWY_NOINLINE Vector lane_by_lane(float (*function)(float, float), Vector a, Vect
 
 float plain_sine(float a, float /*unused*/) { return std::sin(a); }
 float plain_cosine(float a, float /*unused*/) { return std::cos(a); }
+float plain_arc_tangent(float a, float /*unused*/) { return std::atan(a); }
+float plain_area_sine(float a, float /*unused*/) { return std::asinh(a); }
+float plain_remainder(float a, float b) { return std::fmod(a, b); }
 float plain_power(float a, float b) { return std::pow(a, b); }
 
-HWY_INLINE bool all_small_angles(Vector a) { return hn::AllTrue(kFloats, hn::Abs(a) < splat(3e4)); }
+HWY_INLINE bool all_moderate(Vector a) { return hn::AllTrue(kFloats, hn::Abs(a) < splat(3e4)); }
 
 // The formulas' vocabulary on vectors.
 // NOLINTBEGIN(readability-identifier-naming)
@@ -70,14 +73,35 @@ HWY_INLINE Vector HyperbolicTangent(Vector a) {
 }
 
 HWY_INLINE Vector Sine(Vector a) {
-  return all_small_angles(a) ? hn::Sin(kFloats, a) : lane_by_lane(plain_sine, a, a);
+  return all_moderate(a) ? hn::Sin(kFloats, a) : lane_by_lane(plain_sine, a, a);
 }
 
 HWY_INLINE Vector Cosine(Vector a) {
-  return all_small_angles(a) ? hn::Cos(kFloats, a) : lane_by_lane(plain_cosine, a, a);
+  return all_moderate(a) ? hn::Cos(kFloats, a) : lane_by_lane(plain_cosine, a, a);
 }
 
-HWY_INLINE Vector Power(Vector a, Vector b) { return lane_by_lane(plain_power, a, b); }
+HWY_INLINE Vector ArcTangent(Vector a) {
+  return all_moderate(a) ? hn::Atan(kFloats, a) : lane_by_lane(plain_arc_tangent, a, a);
+}
+
+HWY_INLINE Vector AreaSine(Vector a) {
+  return all_moderate(a) ? hn::Asinh(kFloats, a) : lane_by_lane(plain_area_sine, a, a);
+}
+
+HWY_INLINE Vector ExponentialMinusOne(Vector a) {
+  return Select(hn::Abs(a) < K(1), hn::Expm1(kFloats, a), exponential(a) - K(1));
+}
+
+// The error of exp(b log a) grows with its exponent, so it serves only small ones.
+HWY_INLINE Vector Power(Vector a, Vector b) {
+  const Vector exponent = b * Logarithm(a);
+  return hn::AllTrue(kFloats, hn::Abs(exponent) < K(16)) ? exponential(exponent)
+                                                         : lane_by_lane(plain_power, a, b);
+}
+
+HWY_INLINE Vector TruncatedRemainder(Vector a, Vector b) {
+  return lane_by_lane(plain_remainder, a, b);
+}
 // NOLINTEND(readability-identifier-naming)
 
 template <class Lanes>
@@ -97,16 +121,22 @@ HWY_INLINE Mask load_truths(Lanes lanes, const void* input) {
   return hn::RebindMask(kFloats, hn::PromoteTo(kInts, bytes) > hn::Zero(kInts));
 }
 
-#define ELEMENT_OP(Name, name, arity, kind, domain, formula, ...)            \
-  void name##_loop(const void* const* inputs, void* output, int64_t count) { \
-    const auto* first = static_cast<const float*>(inputs[0]);                \
-    const auto* last = static_cast<const float*>(inputs[(arity) - 1]);       \
-    for_each_vector(count, [=](auto lanes) HWY_ATTR {                        \
-      const Vector a = lanes.load(first);                                    \
-      [[maybe_unused]] const Vector b = lanes.load(last);                    \
-      store(lanes, formula, output);                                         \
-    });                                                                      \
-  }
+// Integer ops have no loop here.
+#define IF_FLOATS_Integer(...)
+#define IF_FLOATS_Float(...) __VA_ARGS__
+#define IF_FLOATS_Number(...) __VA_ARGS__
+#define IF_FLOATS_Compare(...) __VA_ARGS__
+
+#define ELEMENT_OP(Name, name, arity, kind, domain, formula, ...)                             \
+  IF_FLOATS_##kind(void name##_loop(const void* const* inputs, void* output, int64_t count) { \
+    const auto* first = static_cast<const float*>(inputs[0]);                                 \
+    const auto* last = static_cast<const float*>(inputs[(arity) - 1]);                        \
+    for_each_vector(count, [=](auto lanes) HWY_ATTR {                                         \
+      const Vector a = lanes.load(first);                                                     \
+      [[maybe_unused]] const Vector b = lanes.load(last);                                     \
+      store(lanes, formula, output);                                                          \
+    });                                                                                       \
+  })
 #include "ops/element_ops.inc"
 #undef ELEMENT_OP
 
@@ -127,8 +157,8 @@ void float_from_bool(const void* const* inputs, void* output, int64_t count) {
 }
 
 ElementLoop find(const Op& op) {
-#define ELEMENT_OP(Name, name, ...) \
-  if (&op == &ops::k##Name) return name##_loop;
+#define ELEMENT_OP(Name, name, arity, kind, ...) \
+  IF_FLOATS_##kind(if (&op == &ops::k##Name) return name##_loop;)
 #include "ops/element_ops.inc"
 #undef ELEMENT_OP
   return &op == &ops::kWhere ? where_loop : nullptr;

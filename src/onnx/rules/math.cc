@@ -3,7 +3,6 @@
 
 #include "base/error.h"
 #include "onnx/node.h"
-#include "onnx/tensors.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
 
@@ -52,13 +51,6 @@ Results lower_clip(const OnnxNode& node) {
   return {x};
 }
 
-// Training keeps float32 through a cast to 16 bits. A graph run as written rounds there.
-Results lower_cast(const OnnxNode& node) {
-  const DType stored = require_dtype(node.integer("to"));
-  const bool rounds = node.tracing().mode == Tracing::Mode::kAsWritten;
-  return {cast(rounds ? cast(node.input(0), stored) : node.input(0), working_dtype(stored))};
-}
-
 Results lower_gelu(const OnnxNode& node) {
   const Value x = node.input(0);
   if (node.string("approximate", "none") == "none") return {gelu(x)};
@@ -72,9 +64,6 @@ const bool kAdded = add_lowerings({
     {"Abs", unary<ops::abs>},
     {"Add", binary<ops::add>},
     {"And", binary<ops::minimum>},
-    {"Cast", lower_cast},
-    {"CastLike",
-     [](const OnnxNode& node) -> Results { return {cast(node.input(0), node.input(1).dtype())}; }},
     {"Ceil", [](const OnnxNode& node) -> Results { return {-floor(-node.input(0))}; }},
     {"Clip", lower_clip},
     {"Cos", unary<ops::cos>},

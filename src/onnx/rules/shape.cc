@@ -21,13 +21,13 @@ Results lower_constant(const OnnxNode& node) {
   if (node.has("value_floats"))
     return {constant(graph, list(node.reals("value_floats")).to(DType::kFloat32))};
   if (node.has("value_ints")) return {constant(graph, list(node.ints("value_ints")))};
-  return {constant(graph, node.tensor("value"))};
+  return {node.tensor("value")};
 }
 
 Results lower_constant_of_shape(const OnnxNode& node) {
-  const Tensor value =
-      node.has("value") ? node.tensor("value").reshaped({}) : Tensor::zeros(DType::kFloat32, {});
-  return {broadcast(constant(node.graph(), value), node.sizes_input(0))};
+  Traced fill = node.has("value") ? node.tensor("value") : scalar(node.graph(), 0, DType::kFloat32);
+  fill.tensor = broadcast(reshape(fill.tensor, {}), node.sizes_input(0));
+  return {fill};
 }
 
 Results lower_shape(const OnnxNode& node) {

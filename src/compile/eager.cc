@@ -1,0 +1,44 @@
+#include "compile/eager.h"
+
+#include <map>
+
+#include "compile/compile.h"
+
+namespace onnxtrain {
+
+Tensor EagerEvaluator::operator()(Value value) {
+  std::map<int, const Node*> missing;
+  for (std::vector<const Node*> pending{&value.node()}; !pending.empty();) {
+    const Node* node = pending.back();
+    pending.pop_back();
+    if (results_.contains(node->id) || !missing.emplace(node->id, node).second) continue;
+    for (const Value input : node->inputs) pending.push_back(&input.node());
+  }
+  for (const auto& [id, node] : missing) results_[id] = run(*node);
+  return results_[value.node().id][value.index()];
+}
+
+std::vector<Tensor> EagerEvaluator::run(const Node& node) {
+  if (node.op == &kConstant) return {node.attrs.tensor};
+  if (node.op == &kInput) {
+    return {
+        Tensor::view(node.types[0].dtype, hints(node.types[0].shape), inputs_[node.attrs.ints[0]])
+            .clone()};
+  }
+  Graph single;
+  std::vector<void*> operands;
+  for (const Value input : node.inputs) {
+    single.add_input("", {input.dtype(), to_dims(hints(input.shape()))});
+    operands.push_back(results_[input.node().id][input.index()].data());
+  }
+  Attrs attrs = node.attrs;
+  attrs.dims = to_dims(hints(attrs.dims));
+  single.outputs = single.apply(*node.op, single.inputs(), attrs);
+  Plan plan(compile(single, backend_), Binding(), backend_);
+  plan.run(operands, arena_);
+  std::vector<Tensor> outputs;
+  for (size_t i = 0; i < node.types.size(); ++i) outputs.push_back(plan.output(i).clone());
+  return outputs;
+}
+
+}  // namespace onnxtrain

@@ -1,0 +1,161 @@
+"""ONNX's own node tests, forward and through a gradient check."""
+
+import re
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.runner import Runner
+
+from onnxtrain import backend
+
+# Patterns of the cases that are left out, with the reason.
+EXCLUDED = {
+    "string|strnorm|regex|tfidf": "text is out of scope",
+    "image_decoder": "image decoding is out of scope",
+    "ai_onnx_ml": "ai.onnx.ml is out of scope",
+    "^test_(adagrad|adam|momentum|nesterov)": "optimizers as graph nodes are not part of a model",
+    "bernoulli|training_dropout(_default)?(_mask)?$": "it expects the draws of NumPy's generator",
+}
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")
+    ALL_CASES = {case.name: case for case in load_model_tests(kind="node")}
+CASES = [name for name in ALL_CASES if not any(re.search(pattern, name) for pattern in EXCLUDED)]
+
+
+def as_arrays(values):
+    def convert(value):
+        if isinstance(value, list):
+            return as_arrays(value)
+        return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+
+    return [convert(value) for value in values]
+
+
+def test_few_cases_are_left_out():
+    assert len(CASES) >= 0.95 * len(ALL_CASES)
+    assert all(any(re.search(pattern, name) for name in ALL_CASES) for pattern in EXCLUDED)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_forward(name):
+    case = ALL_CASES[name]
+    prepared = backend.prepare(case.model)
+    for inputs, expected in case.data_sets:
+        outputs = prepared.run(as_arrays(inputs))
+        Runner.assert_similar_outputs(as_arrays(expected), outputs, case.rtol, case.atol)
+
+
+FLOATS = {getattr(onnx.TensorProto, name) for name in ("FLOAT", "DOUBLE", "FLOAT16", "BFLOAT16")}
+TYPE_ATTRIBUTES = {
+    "to",
+    "dtype",
+    "output_dtype",
+    "output_datatype",
+    "stash_type",
+    "softmax_precision",
+}
+
+
+def widen(message):
+    """Makes every float type in a proto float64, in which finite differences are precise."""
+    if isinstance(message, onnx.TensorProto) and message.data_type in FLOATS:
+        array = onnx.numpy_helper.to_array(message).astype(np.float64)
+        message.CopyFrom(onnx.numpy_helper.from_array(array, message.name))
+    elif isinstance(message, onnx.TypeProto.Tensor) and message.elem_type in FLOATS:
+        message.elem_type = onnx.TensorProto.DOUBLE
+    elif isinstance(message, onnx.AttributeProto) and message.name in (
+        "value_float",
+        "value_floats",
+    ):
+        array = np.array(onnx.helper.get_attribute_value(message), np.float64)
+        message.CopyFrom(onnx.helper.make_attribute("value", onnx.numpy_helper.from_array(array)))
+    elif isinstance(message, onnx.AttributeProto) and message.name in TYPE_ATTRIBUTES:
+        message.i = onnx.TensorProto.DOUBLE if message.i in FLOATS else message.i
+    else:
+        for field, value in message.ListFields():
+            if field.message_type:
+                for child in [value] if hasattr(value, "ListFields") else value:
+                    widen(child)
+
+
+def is_float(port):
+    inner = port.type.sequence_type.elem_type if port.type.HasField("sequence_type") else port.type
+    return inner.tensor_type.elem_type in FLOATS
+
+
+def varied_inputs(name):
+    """The float inputs, without those that ONNX marks as settings with no derivative."""
+    direct = ALL_CASES.get(re.sub(r"_expanded(_ver\d+)?$", "", name), ALL_CASES[name]).model.graph
+    settings = set()
+    for node in direct.node:
+        for value, formal in zip(
+            node.input, onnx.defs.get_schema(node.op_type, node.domain).inputs, strict=False
+        ):
+            if formal.differentiation_category.name == "NonDifferentiable":
+                settings.add(value)
+    return [
+        i for i, port in enumerate(direct.input) if is_float(port) and port.name not in settings
+    ]
+
+
+DIFFERENTIABLE = [
+    name
+    for name in CASES
+    if varied_inputs(name) and any(map(is_float, ALL_CASES[name].model.graph.output))
+]
+
+
+def each(function, *values):
+    """Applies a function to a tensor, or to each tensor of a sequence."""
+    if isinstance(values[0], list):
+        return [function(*tensors) for tensors in zip(*values, strict=True)]
+    return function(*values)
+
+
+def dot(a, b):
+    return np.sum(each(lambda x, y: np.sum(np.where(y == 0, 0, x) * y), a, b))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_gradient(name):
+    model = onnx.ModelProto()
+    model.CopyFrom(ALL_CASES[name].model)
+    widen(model)
+    prepared = backend.prepare(model)
+    random = np.random.default_rng(0)
+
+    def noise(x):
+        return random.uniform(0.5, 1, np.shape(x)) * random.choice([-1, 1], np.shape(x))
+
+    def moved_off_ties(x):
+        x = np.nan_to_num(np.asarray(x, np.float64), nan=0.5, posinf=3, neginf=-np.inf)
+        return np.where(np.isfinite(x), np.clip(x, -1e3, 1e3), x) * (
+            1 - 1e-3 * random.random(x.shape)
+        ) + 1e-3 * abs(noise(x))
+
+    inputs = as_arrays(ALL_CASES[name].data_sets[0][0])
+    for i in varied_inputs(name):
+        inputs[i] = each(moved_off_ties, inputs[i])
+    weights = [
+        each(lambda y: noise(y) * (abs(y) < 1e30), output) if is_float(port) else None
+        for port, output in zip(model.graph.output, prepared.run(inputs), strict=True)
+    ]
+    gradients = prepared.gradients(inputs, weights)
+
+    def total(index, direction, step):
+        moved = each(lambda x, d: x + step * d, inputs[index], direction)
+        outputs = prepared.run([*inputs[:index], moved, *inputs[index + 1 :]])
+        return sum(dot(y, w) for y, w in zip(outputs, weights, strict=True) if w is not None)
+
+    for i in varied_inputs(name):
+        direction, step = each(noise, inputs[i]), 1e-6
+        above, below = total(i, direction, step), total(i, direction, -step)
+        rounding = 1e-14 * max(abs(above), 100) / step
+        assert dot(gradients[i], direction) == pytest.approx(
+            (above - below) / (2 * step), rel=1e-5, abs=rounding
+        ), f"input {i}"
