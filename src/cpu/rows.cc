@@ -71,24 +71,41 @@ Kernel prepare_layer_norm(const Signature& signature, ThreadPool& pool) {
   }};
 }
 
-// Each task sums the scale's and the bias's gradients for its own rows.
-Kernel prepare_layer_norm_grad(const Signature& signature, ThreadPool& pool) {
+Kernel prepare_rms_norm(const Signature& signature, ThreadPool& pool) {
+  const auto epsilon = static_cast<float>(signature.attrs().floats[0]);
+  return {[rows = Rows(signature, pool), epsilon](Buffers buffers, std::byte*) {
+    rows.for_each([&](int64_t row, int64_t at, int64_t) {
+      rows.loops->rms_norm({buffers.in<float>(0) + at, buffers.in<float>(1), rows.width}, epsilon,
+                           buffers.out<float>(0) + at, buffers.out<float>(1) + row);
+    });
+  }};
+}
+
+// Each task sums the gradients of the scale, and of the bias if there is one, for its own rows.
+template <bool kCentered>
+Kernel prepare_norm_grad(const Signature& signature, ThreadPool& pool) {
+  constexpr int64_t kSums = kCentered ? 2 : 1;
   const Rows rows(signature, pool);
   const int64_t stride = padded_floats(rows.width);
-  const int64_t scratch_bytes = float_bytes(rows.tasks.count() * 2 * stride);
+  const int64_t scratch_bytes = float_bytes(rows.tasks.count() * kSums * stride);
   return {[=, add = Accumulate(ops::kAdd)](Buffers buffers, std::byte* scratch) {
             auto* sums = static_cast<float*>(std::memset(scratch, 0, scratch_bytes));
             rows.for_each([&](int64_t row, int64_t at, int64_t task) {
-              rows.loops->layer_norm_grad(
-                  {buffers.in<float>(1) + at, buffers.in<float>(2), rows.width},
-                  buffers.in<float>(0) + at, buffers.in<float>(3)[row], buffers.in<float>(4)[row],
-                  buffers.out<float>(0) + at, sums + 2 * task * stride,
-                  sums + (2 * task + 1) * stride);
+              const NormRow x{buffers.in<float>(1) + at, buffers.in<float>(2), rows.width};
+              const float* g = buffers.in<float>(0) + at;
+              float* dx = buffers.out<float>(0) + at;
+              float* own = sums + task * kSums * stride;
+              if constexpr (kCentered) {
+                rows.loops->layer_norm_grad(x, g, buffers.in<float>(3)[row],
+                                            buffers.in<float>(4)[row], dx, own, own + stride);
+              } else {
+                rows.loops->rms_norm_grad(x, g, buffers.in<float>(3)[row], dx, own);
+              }
             });
             for (int64_t task = 1; task < rows.tasks.count(); ++task)
-              add(sums, sums + 2 * task * stride, 2 * stride);
-            std::copy_n(sums, rows.width, buffers.out<float>(1));
-            std::copy_n(sums + stride, rows.width, buffers.out<float>(2));
+              add(sums, sums + task * kSums * stride, kSums * stride);
+            for (int64_t i = 0; i < kSums; ++i)
+              std::copy_n(sums + i * stride, rows.width, buffers.out<float>(1 + i));
           },
           scratch_bytes};
 }
@@ -112,7 +129,13 @@ const bool kAdded = add_kernels({
      .prepare = prepare_layer_norm,
      .may_overwrite = overwrites_rows},
     {.op = ONNXTRAIN_FOR_OP(kLayerNormGrad),
-     .prepare = prepare_layer_norm_grad,
+     .prepare = prepare_norm_grad<true>,
+     .may_overwrite = overwrites_rows},
+    {.op = ONNXTRAIN_FOR_OP(kRmsNorm),
+     .prepare = prepare_rms_norm,
+     .may_overwrite = overwrites_rows},
+    {.op = ONNXTRAIN_FOR_OP(kRmsNormGrad),
+     .prepare = prepare_norm_grad<false>,
      .may_overwrite = overwrites_rows},
 });
 

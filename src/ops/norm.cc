@@ -1,9 +1,11 @@
 #include "ops/norm.h"
 
+#include "base/error.h"
 #include "ops/checks.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
 #include "ops/reduce.h"
+#include "ops/window.h"
 
 namespace onnxtrain::ops {
 namespace {
@@ -12,7 +14,7 @@ Type checked_input(const Values& inputs) {
   const Value x = inputs[0];
   require_float(x);
   require_shape(inputs[1], {x.dim(-1)}, "a scale");
-  require_shape(inputs[2], {x.dim(-1)}, "a bias");
+  if (inputs.size() > 2) require_shape(inputs[2], {x.dim(-1)}, "a bias");
   return {common_dtype(inputs), x.shape()};
 }
 
@@ -20,11 +22,19 @@ Shape row_axes(Value x) { return axis_range(0, x.rank() - 1); }
 
 Value per_column(Value sums) { return reshape(sums, {sums.dim(-1)}); }
 
+Value inverse_root_mean_square(Value x, const Shape& axes, const Attrs& attrs) {
+  return 1 / sqrt(reduce_mean(x * x, axes) + attrs.floats[0]);
+}
+
+// The part of the gradient `g` of `normalized` that would not merely change its length.
+Value across(Value normalized, Value g, const Shape& axes) {
+  return g - normalized * reduce_mean(g * normalized, axes);
+}
+
 Values decompose_layer_norm(const Values& inputs, const Attrs& attrs) {
   const Value mean = reduce_mean(inputs[0], {-1});
   const Value centered = inputs[0] - mean;
-  const Value inverse_deviation =
-      1 / sqrt(reduce_mean(centered * centered, {-1}) + attrs.floats[0]);
+  const Value inverse_deviation = inverse_root_mean_square(centered, {-1}, attrs);
   return {centered * inverse_deviation * inputs[1] + inputs[2], mean, inverse_deviation};
 }
 
@@ -33,9 +43,54 @@ Values decompose_layer_norm_grad(const Values& inputs, const Attrs& /*attrs*/) {
   const Value inverse_deviation = inputs[4];
   const Value normalized = (inputs[1] - inputs[3]) * inverse_deviation;
   const Value scaled = g * inputs[2];
-  const Value along_output = normalized * reduce_mean(scaled * normalized, {-1});
-  return {(scaled - reduce_mean(scaled, {-1}) - along_output) * inverse_deviation,
+  return {(across(normalized, scaled, {-1}) - reduce_mean(scaled, {-1})) * inverse_deviation,
           sum_to(g * normalized, {g.dim(-1)}), sum_to(g, {g.dim(-1)})};
+}
+
+Values decompose_rms_norm(const Values& inputs, const Attrs& attrs) {
+  const Value gain = inverse_root_mean_square(inputs[0], {-1}, attrs);
+  return {inputs[0] * gain * inputs[1], gain};
+}
+
+Values decompose_rms_norm_grad(const Values& inputs, const Attrs& /*attrs*/) {
+  const Value g = inputs[0];
+  const Value normalized = inputs[1] * inputs[3];
+  return {across(normalized, g * inputs[2], {-1}) * inputs[3], sum_to(g * normalized, {g.dim(-1)})};
+}
+
+// [batch, pixels, groups, channels in a group]
+Value split_groups(Value x, Dim groups) {
+  return reshape(x, {x.dim(0), x.dim(1), groups, floor_div(x.dim(2), groups)});
+}
+
+Values decompose_group_norm(const Values& inputs, const Attrs& attrs) {
+  const Value x = split_groups(inputs[0], attrs.ints[0]);
+  const Value mean = reduce_mean(x, {1, 3});
+  const Value inverse_deviation = inverse_root_mean_square(x - mean, {1, 3}, attrs);
+  return {reshape((x - mean) * inverse_deviation, inputs[0].shape()) * inputs[1] + inputs[2],
+          squeeze(mean, {1, 3}), squeeze(inverse_deviation, {1, 3})};
+}
+
+Values decompose_group_norm_grad(const Values& inputs, const Attrs& /*attrs*/) {
+  const Value g = inputs[0];
+  const Dim groups = inputs[3].dim(1);
+  const Dims statistic{g.dim(0), 1, groups, 1};
+  const Value inverse_deviation = reshape(inputs[4], statistic);
+  const Value normalized =
+      (split_groups(inputs[1], groups) - reshape(inputs[3], statistic)) * inverse_deviation;
+  const Value scaled = split_groups(g * inputs[2], groups);
+  const Value dx =
+      (across(normalized, scaled, {1, 3}) - reduce_mean(scaled, {1, 3})) * inverse_deviation;
+  const auto per_image = [](Value terms) { return squeeze(reduce_sum(terms, {1}), {1}); };
+  return {reshape(dx, g.shape()), per_image(g * reshape(normalized, g.shape())), per_image(g)};
+}
+
+// Applies the op that takes the gradient, x, the scale and then the norm's statistics.
+Values gradient_by(const Op& op, const Backward& backward) {
+  Values inputs{backward.gradient(), backward.input(0), backward.input(1)};
+  const Values outputs = backward.node.outputs();
+  inputs.insert(inputs.end(), outputs.begin() + 1, outputs.end());
+  return backward.node.graph->apply(op, inputs);
 }
 
 Values decompose_batch_norm(const Values& inputs, const Attrs& attrs) {
@@ -79,12 +134,7 @@ const Op& kLayerNorm = define({
       statistic.shape.back() = 1;
       return {inputs[0].type(), statistic, statistic};
     },
-    .gradient =
-        [](const Backward& backward) {
-          return backward.node.graph->apply(
-              kLayerNormGrad, {backward.gradient(), backward.input(0), backward.input(1),
-                               backward.output(1), backward.output(2)});
-        },
+    .gradient = [](const Backward& backward) { return gradient_by(kLayerNormGrad, backward); },
     .decompose = decompose_layer_norm,
     .example = [](Sampler& s) -> Values {
       const Values inputs = sample_inputs(s);
@@ -107,6 +157,76 @@ const Op& kLayerNormGrad = define({
         },
 });
 
+const Op& kRmsNorm = define({
+    .name = "rms_norm",
+    .infer = [](const Values& inputs, const Attrs&) -> Types {
+      Type statistic = checked_input(inputs);
+      statistic.shape.back() = 1;
+      return {inputs[0].type(), statistic};
+    },
+    .gradient = [](const Backward& backward) { return gradient_by(kRmsNormGrad, backward); },
+    .decompose = decompose_rms_norm,
+    .example = [](Sampler& s) -> Values {
+      const Values inputs = sample_inputs(s);
+      return {rms_norm(inputs[0], inputs[1], 1e-2)};
+    },
+});
+
+const Op& kRmsNormGrad = define({
+    .name = "rms_norm_grad",
+    .infer = [](const Values& inputs, const Attrs&) -> Types {
+      return {inputs[1].type(), inputs[2].type()};
+    },
+    .decompose = decompose_rms_norm_grad,
+    .example =
+        [](Sampler& s) {
+          const Shape shape{s.size(), s.size()};
+          const Values inputs{s.floats(shape), s.floats(shape), s.floats({shape[1]}),
+                              s.floats({shape[0], 1}, 0.5, 2)};
+          return inputs[0].graph().apply(kRmsNormGrad, inputs);
+        },
+});
+
+const Op& kGroupNorm = define({
+    .name = "group_norm",
+    .infer = [](const Values& inputs, const Attrs& attrs) -> Types {
+      const Type type = checked_input(inputs);
+      const int64_t groups = attrs.ints[0];
+      const Dim channels = type.shape[2];
+      if (groups < 1 || !holds_equal(floor_div(channels, groups) * groups, channels)) {
+        fail("{} groups do not divide {} channels", groups, channels.hint());
+      }
+      const Type statistic{type.dtype, {type.shape[0], groups}};
+      return {type, statistic, statistic};
+    },
+    .gradient = [](const Backward& backward) { return gradient_by(kGroupNormGrad, backward); },
+    .decompose = decompose_group_norm,
+    .example = [](Sampler& s) -> Values {
+      const int64_t groups = s.size();
+      const Shape shape{s.pick(1, 3), s.size() + 2, groups * s.pick(1, 3)};
+      return {
+          group_norm(s.floats(shape), s.floats({shape[2]}), s.floats({shape[2]}), groups, 1e-2)};
+    },
+});
+
+const Op& kGroupNormGrad = define({
+    .name = "group_norm_grad",
+    .infer = [](const Values& inputs, const Attrs&) -> Types {
+      const Value x = inputs[1];
+      const Type per_image{x.dtype(), {x.dim(0), x.dim(2)}};
+      return {x.type(), per_image, per_image};
+    },
+    .decompose = decompose_group_norm_grad,
+    .example =
+        [](Sampler& s) {
+          const Shape statistic{s.pick(1, 3), s.size()};
+          const Shape shape{statistic[0], s.size() + 2, statistic[1] * s.pick(1, 3)};
+          const Values inputs{s.floats(shape), s.floats(shape), s.floats({shape[2]}),
+                              s.floats(statistic), s.floats(statistic, 0.5, 2)};
+          return inputs[0].graph().apply(kGroupNormGrad, inputs);
+        },
+});
+
 const Op& kBatchNorm = define({
     .name = "batch_norm",
     .infer = [](const Values& inputs, const Attrs&) -> Types {
@@ -122,6 +242,16 @@ const Op& kBatchNorm = define({
 
 Value layer_norm(Value x, Value scale, Value bias, double epsilon) {
   return x.graph().apply(kLayerNorm, {x, scale, bias}, {.floats = {epsilon}})[0];
+}
+
+Value rms_norm(Value x, Value scale, double epsilon) {
+  return x.graph().apply(kRmsNorm, {x, scale}, {.floats = {epsilon}})[0];
+}
+
+Value group_norm(Value x, Value scale, Value bias, int64_t groups, double epsilon) {
+  const Values inputs{merge_spatial_axes(x), scale, bias};
+  return reshape(x.graph().apply(kGroupNorm, inputs, {.ints = {groups}, .floats = {epsilon}})[0],
+                 x.shape());
 }
 
 BatchNormResult batch_norm(Value x, Value scale, Value bias, double epsilon) {

@@ -71,12 +71,6 @@ void evaluate_sum(const Signature& signature, Buffers buffers) {
   });
 }
 
-// [batch, pixels, channels]
-Value merge_spatial_axes(Value x) {
-  const std::span<const Dim> shape = x.shape();
-  return reshape(x, {x.dim(0), product(shape.subspan(1, shape.size() - 2)), x.dim(-1)});
-}
-
 Value sample_image(Sampler& sampler, const Window& window) {
   return sampler.floats(hints(window.input_shape(sampler.pick(1, 3), sampler.size())));
 }

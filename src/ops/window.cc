@@ -1,5 +1,7 @@
 #include "ops/window.h"
 
+#include "ops/movement.h"
+
 namespace onnxtrain::ops {
 namespace {
 
@@ -24,6 +26,15 @@ WindowSizes::Triple triple(const Shape& all, int64_t which, int64_t fill) {
 }
 
 }  // namespace
+
+Value channels_last(Value x) { return move_axis(x, 1, -1); }
+
+Value channels_first(Value x) { return move_axis(x, -1, 1); }
+
+Value merge_spatial_axes(Value x) {
+  const std::span<const Dim> shape = x.shape();
+  return reshape(x, {x.dim(0), product(shape.subspan(1, shape.size() - 2)), x.dim(-1)});
+}
 
 Dims Window::input_shape(Dim batch, Dim channels) const {
   return joined<Dim>({{batch}, input, {channels}});

@@ -9,6 +9,13 @@ namespace onnxtrain::ops {
 
 constexpr int kMostWindowAxes = 3;
 
+// ONNX's images are channels-first. These transposes cancel between neighbouring layers.
+Value channels_last(Value x);
+Value channels_first(Value x);
+
+// [batch, pixels, channels]
+Value merge_spatial_axes(Value x);
+
 // Along each spatial axis, tap t of output o reads input o * stride + t * dilation - padding.
 // Places outside the input are skipped.
 struct Window {

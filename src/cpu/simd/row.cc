@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "cpu/simd/simd.h"
@@ -120,6 +121,65 @@ void layer_norm_grad(NormRow row, const float* g, float mean, float inverse_devi
   });
 }
 
+void rms_norm(NormRow row, float epsilon, float* y, float* gain) {
+  *gain = 1 / std::sqrt(sum_of_squares(row.x, row.width) / static_cast<float>(row.width) + epsilon);
+  const Vector factor = splat(*gain);
+  for_each_vector(row.width, [=](auto lanes) HWY_ATTR {
+    lanes.store(lanes.load(row.x) * factor * lanes.load(row.scale), y);
+  });
+}
+
+void rms_norm_grad(NormRow row, const float* g, float gain, float* dx, float* dscale) {
+  const Vector factor = splat(gain);
+  const float along_output = sum_of(row.width, [=](auto lanes) HWY_ATTR {
+    const Vector product = lanes.load(g) * (lanes.load(row.x) * factor);
+    lanes.store(lanes.load(dscale) + product, dscale);
+    return product * lanes.load(row.scale);
+  });
+  const Vector slope = splat(along_output / static_cast<float>(row.width) * gain);
+  for_each_vector(row.width, [=](auto lanes) HWY_ATTR {
+    const Vector scaled = lanes.load(g) * lanes.load(row.scale);
+    lanes.store(hn::NegMulAdd(lanes.load(row.x), slope, scaled) * factor, dx);
+  });
+}
+
+// Sums a few rows at a time in registers, which also keeps the rounding error of long sums low.
+void column_sums(const Columns& given, const float* g, float* sums, float* products) {
+  constexpr int64_t kRowsAtOnce = 8;
+  const Columns c = given;  // A copy, which the stores cannot alias.
+  std::fill_n(sums, c.width, 0.0F);
+  std::fill_n(products, c.width, 0.0F);
+  for (int64_t first = 0; first < c.rows; first += kRowsAtOnce) {
+    const int64_t last = std::min(c.rows, first + kRowsAtOnce);
+    for_each_vector(c.width, [=](auto lanes) HWY_ATTR {
+      const Vector center = lanes.load(c.center);
+      Vector total = splat(0);
+      Vector product = splat(0);
+      for (int64_t row = first; row < last; ++row) {
+        const Vector centered = lanes.load(c.x + row * c.stride) - center;
+        const Vector factor = g == nullptr ? centered : lanes.load(g + row * c.stride);
+        total += factor;
+        product = hn::MulAdd(factor, centered, product);
+      }
+      lanes.store(lanes.load(sums) + total, sums);
+      lanes.store(lanes.load(products) + product, products);
+    });
+  }
+}
+
+void column_affine(const Columns& given, const float* slope, const float* offset, const float* g,
+                   const float* gain, float* y) {
+  const Columns c = given;
+  for (int64_t at = 0; at < c.rows * c.stride; at += c.stride) {
+    for_each_vector(c.width, [=](auto lanes) HWY_ATTR {
+      const Vector centered = lanes.load(c.x + at) - lanes.load(c.center);
+      const Vector line = hn::MulAdd(centered, lanes.load(slope), lanes.load(offset));
+      lanes.store(g == nullptr ? line : hn::MulAdd(lanes.load(g + at), lanes.load(gain), line),
+                  y + at);
+    });
+  }
+}
+
 void max_of_pixels(const float* image, const int32_t* pixels, int64_t count, int64_t channels,
                    float* y, int32_t* winners) {
   for_each_vector(channels, [=](auto lanes) HWY_ATTR {
@@ -138,8 +198,9 @@ void max_of_pixels(const float* image, const int32_t* pixels, int64_t count, int
 
 const RowLoops* row_table() {
   static constexpr RowLoops kLoops{
-      sum,          sum_of_squares, greatest,   extreme<-1>,     softmax,
-      softmax_grad, log_softmax,    layer_norm, layer_norm_grad, max_of_pixels};
+      sum,           sum_of_squares, greatest,      extreme<-1>,     softmax,
+      softmax_grad,  log_softmax,    layer_norm,    layer_norm_grad, rms_norm,
+      rms_norm_grad, column_sums,    column_affine, max_of_pixels};
   return &kLoops;
 }
 

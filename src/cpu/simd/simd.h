@@ -62,6 +62,13 @@ struct NormRow {
   int64_t width;
 };
 
+// Some neighbouring columns of a matrix. Other matrices given with it have the same stride.
+struct Columns {
+  const float* x;
+  const float* center;  // For each column.
+  int64_t rows, width, stride;
+};
+
 struct RowLoops {
   float (*sum)(const float* x, int64_t width);
   float (*sum_of_squares)(const float* x, int64_t width);
@@ -76,6 +83,14 @@ struct RowLoops {
   // Adds to `dscale` and `dbias`.
   void (*layer_norm_grad)(NormRow row, const float* g, float mean, float inverse_deviation,
                           float* dx, float* dscale, float* dbias);
+  void (*rms_norm)(NormRow row, float epsilon, float* y, float* gain);
+  // Adds to `dscale`.
+  void (*rms_norm_grad)(NormRow row, const float* g, float gain, float* dx, float* dscale);
+  // For each column, the sums of g and of g * (x - center). A null `g` stands for x - center.
+  void (*column_sums)(const Columns& columns, const float* g, float* sums, float* products);
+  // y = (x - center) * slope + offset, plus g * gain unless `g` is null.
+  void (*column_affine)(const Columns& columns, const float* slope, const float* offset,
+                        const float* g, const float* gain, float* y);
   // For each channel, the greatest among `count` pixels of an image, and which pixel that is.
   void (*max_of_pixels)(const float* image, const int32_t* pixels, int64_t count, int64_t channels,
                         float* y, int32_t* winners);

@@ -14,9 +14,6 @@ namespace {
 
 using namespace ops;
 
-Value channels_last(Value x) { return move_axis(x, 1, -1); }
-Value channels_first(Value x) { return move_axis(x, -1, 1); }
-
 Shape axis_list(const OnnxNode& node, const char* attribute, int64_t count, int64_t least) {
   constexpr int64_t kMost = 1 << 20;
   Shape list = node.ints(attribute, Shape(count, least));
