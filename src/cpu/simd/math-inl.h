@@ -84,6 +84,14 @@ HWY_INLINE Vector exponential(Vector x) {
   return hn::IfThenZeroElse(x < splat(-87), twice * hn::BitCast(kFloats, exponent));
 }
 
+HWY_INLINE Vector hyperbolic_tangent(Vector x) {
+  const Vector square = x * x;
+  const Vector series = x * polynomial(square, 62.0 / 2835, -17.0 / 315, 2.0 / 15, -1.0 / 3, 1);
+  const Vector decay = exponential(hn::Abs(x) * splat(-2));
+  return hn::IfThenElse(square < splat(0.1), series,
+                        hn::CopySign((splat(1) - decay) / (splat(1) + decay), x));
+}
+
 // A rational fit, within 2e-8 of erf up to where float32 rounds erf to one.
 HWY_INLINE Vector error_function(Vector x) {
   const Vector square = x * x;

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "cpu/simd/simd.h"
+#include "cpu/tasks.h"
+
+namespace onnxtrain::cpu {
+
+// Rows of floats that are `stride` apart.
+struct RowSpan {
+  float* data = nullptr;
+  int64_t stride = 0;
+
+  float* operator[](int64_t row) const { return data + row * stride; }
+  RowSpan from(int64_t row, int64_t column = 0) const { return {(*this)[row] + column, stride}; }
+};
+
+// Products on one thread with a B that is packed whole, for kernels that use it many times over.
+class PackedProduct {
+ public:
+  PackedProduct(int64_t depth, int64_t columns) : depth_(depth), columns_(columns) {}
+
+  int64_t panels() const { return ceil_div(columns_, loops_->tile_columns); }
+  int64_t packed_floats() const { return padded_floats(panels() * panel_floats()); }
+
+  void pack(Matrix b, float* packed, Range panels) const;
+  void pack(Matrix b, float* packed) const { pack(b, packed, {0, panels()}); }
+
+  // C = A B + bias, or with `accumulate` C += A B + bias. The bias may be null.
+  void multiply(Matrix a, int64_t rows, const float* packed, RowSpan c, bool accumulate = false,
+                const float* bias = nullptr) const;
+
+ private:
+  int64_t panel_floats() const { return depth_ * loops_->tile_columns; }
+
+  const MatrixLoops* loops_ = &matrix_loops();
+  int64_t depth_;
+  int64_t columns_;
+};
+
+}  // namespace onnxtrain::cpu
