@@ -1,12 +1,12 @@
 #include "ops/conv.h"
 
-#include <numeric>
-
+#include "cpu/depthwise.h"
 #include "cpu/gemm.h"
 #include "cpu/kernels.h"
 #include "cpu/patches.h"
 
 // The three convolutions as matrix products, with one product in the batch for each group.
+// Groups of one channel have kernels of their own.
 namespace onnxtrain::cpu {
 namespace {
 
@@ -24,17 +24,18 @@ struct Conv {
         images(x.shape[0]),
         inputs(x.shape.back() / window.groups),
         outputs(y.shape.back() / window.groups),
-        patches{window.output,
-                window.kernel,
-                window.strides,
-                window.dilations,
-                {-window.padding[0], -window.padding[1], -window.padding[2]},
-                window.input,
-                inputs,
-                x.shape.back()} {}
+        patches(Stencil::forward(window, inputs).patches) {}
 
   int64_t all_outputs() const { return outputs * window.groups; }
   int64_t output_pixels() const { return images * WindowSizes::volume(window.output); }
+
+  bool is_depthwise() const { return inputs == 1 && outputs == 1; }
+  TapSweep forward_sweep(ThreadPool& pool) const {
+    return {{Stencil::forward(window, 1)}, images, pool};
+  }
+  TapSweep transposed_sweep(ThreadPool& pool) const {
+    return {Stencil::transposed(window, 1), images, pool};
+  }
 };
 
 // Whether the patches are the image itself, as for a 1x1 kernel.
@@ -123,49 +124,10 @@ class WeightGrad final : public ByOutputChannel {
   }
 };
 
-// The pixels of x with one remainder modulo the strides. The same taps reach all of them, so their
-// gradient is a convolution of y with stride one, and no zeros are multiplied.
-struct StridePhase {
-  Triple first_pixel;
-  Triple last_tap{};  // The patches' taps run down from this tap of the kernel,
-  Triple tap_step{};  // by this much.
-  Patches patches{};  // Of y.
-
-  StridePhase(const Conv& conv, const Triple& remainder) : first_pixel(remainder) {
-    const WindowSizes& window = conv.window;
-    patches.image = window.output;
-    patches.channels = conv.outputs;
-    patches.pixel_stride = conv.all_outputs();
-    for (int axis = 0; axis < ops::kMostWindowAxes; ++axis) {
-      const int64_t stride = window.strides[axis];
-      const int64_t dilation = window.dilations[axis];
-      const int64_t shift = remainder[axis] + window.padding[axis];
-      int64_t tap = window.kernel[axis] - 1;
-      while (tap >= 0 && (shift - tap * dilation) % stride != 0) --tap;
-      last_tap[axis] = tap;
-      tap_step[axis] = stride / std::gcd(stride, dilation);
-      patches.grid[axis] = ceil_div(window.input[axis] - remainder[axis], stride);
-      patches.taps[axis] = tap < 0 ? 0 : tap / tap_step[axis] + 1;
-      patches.strides[axis] = 1;
-      patches.dilations[axis] = tap_step[axis] * dilation / stride;
-      patches.offsets[axis] = (shift - tap * dilation) / stride;
-    }
-  }
-
-  int64_t kernel_tap(int64_t patch_tap, const Triple& kernel) const {
-    const Triple place = WindowSizes::unravel(patch_tap, patches.taps);
-    int64_t tap = 0;
-    for (int axis = 0; axis < ops::kMostWindowAxes; ++axis) {
-      tap = tap * kernel[axis] + last_tap[axis] - place[axis] * tap_step[axis];
-    }
-    return tap;
-  }
-};
-
 // x = patches(y) transpose(weights), for one phase.
 class InputGrad final : public Operands {
  public:
-  InputGrad(const Conv& conv, const StridePhase& phase, const MatrixLoops& loops, Buffers buffers)
+  InputGrad(const Conv& conv, const Stencil& phase, const MatrixLoops& loops, Buffers buffers)
       : conv_(conv), phase_(phase), loops_(loops), buffers_(buffers) {}
 
   LeftBlock left(int64_t group, Range rows, Range depth, float* scratch) const override {
@@ -177,7 +139,8 @@ class InputGrad final : public Operands {
     for (int64_t k = depth.begin; k < depth.end;) {
       const int64_t channel = k % conv_.outputs;
       const int64_t count = std::min(depth.end - k, conv_.outputs - channel);
-      const int64_t tap = phase_.kernel_tap(k / conv_.outputs, conv_.window.kernel);
+      const int64_t tap =
+          phase_.kernel_tap(WindowSizes::unravel(k / conv_.outputs, phase_.patches.taps));
       const Matrix b{buffers_.in<float>(1) + group * conv_.outputs, 1, conv_.all_outputs()};
       loops_.pack(b.from(channel, tap * conv_.inputs + columns.begin), count, columns.size(),
                   packed + (k - depth.begin) * loops_.tile_columns,
@@ -187,27 +150,23 @@ class InputGrad final : public Operands {
   }
 
   void locate(int64_t group, Range rows, float** addresses) const override {
-    const WindowSizes& window = conv_.window;
     GridCursor cursor(phase_.patches.grid, rows.begin);
     for (int64_t row = 0; row < rows.size(); ++row, cursor.advance()) {
-      int64_t pixel = cursor.image;
-      for (int axis = 0; axis < ops::kMostWindowAxes; ++axis) {
-        pixel = pixel * window.input[axis] + cursor.place[axis] * window.strides[axis] +
-                phase_.first_pixel[axis];
-      }
-      addresses[row] = buffers_.out<float>() + (pixel * window.groups + group) * conv_.inputs;
+      const int64_t pixel = phase_.result_pixel(cursor.image, cursor.place);
+      addresses[row] = buffers_.out<float>() + (pixel * conv_.window.groups + group) * conv_.inputs;
     }
   }
 
  private:
   const Conv& conv_;
-  const StridePhase& phase_;
+  const Stencil& phase_;
   const MatrixLoops& loops_;
   Buffers buffers_;
 };
 
 Kernel prepare_forward(const Signature& signature, ThreadPool& pool) {
   const Conv conv(signature, signature.inputs[0], signature.outputs[0]);
+  if (conv.is_depthwise()) return prepare_depthwise(conv.forward_sweep(pool), signature);
   const Gemm gemm({conv.window.groups, conv.output_pixels(), conv.outputs, conv.patches.columns()},
                   row_access(conv.patches), pool);
   const bool biased = signature.inputs.size() > 2;
@@ -219,6 +178,8 @@ Kernel prepare_forward(const Signature& signature, ThreadPool& pool) {
 
 Kernel prepare_weight_grad(const Signature& signature, ThreadPool& pool) {
   const Conv conv(signature, signature.inputs[0], signature.inputs[1]);
+  if (conv.is_depthwise())
+    return prepare_depthwise_weight_grad(conv.forward_sweep(pool), signature);
   const Gemm gemm({conv.window.groups, conv.patches.columns(), conv.outputs, conv.output_pixels()},
                   LeftAccess::kGatherColumns, pool);
   return {[=](Buffers buffers, std::byte* scratch) {
@@ -229,13 +190,10 @@ Kernel prepare_weight_grad(const Signature& signature, ThreadPool& pool) {
 
 Kernel prepare_input_grad(const Signature& signature, ThreadPool& pool) {
   const Conv conv(signature, signature.outputs[0], signature.inputs[0]);
-  Triple remainders{};
-  std::ranges::transform(conv.window.strides, conv.window.input, remainders.begin(),
-                         std::ranges::min);
-  std::vector<std::pair<StridePhase, Gemm>> phases;
+  if (conv.is_depthwise()) return prepare_depthwise(conv.transposed_sweep(pool), signature);
+  std::vector<std::pair<Stencil, Gemm>> phases;
   int64_t scratch_bytes = 0;
-  for (int64_t i = 0; i < WindowSizes::volume(remainders); ++i) {
-    const StridePhase phase(conv, WindowSizes::unravel(i, remainders));
+  for (const Stencil& phase : Stencil::transposed(conv.window, conv.outputs)) {
     const int64_t pixels = conv.images * WindowSizes::volume(phase.patches.grid);
     phases.emplace_back(phase,
                         Gemm({conv.window.groups, pixels, conv.inputs, phase.patches.columns()},

@@ -1,8 +1,62 @@
 #include "cpu/patches.h"
 
 #include <cstring>
+#include <numeric>
 
 namespace onnxtrain::cpu {
+namespace {
+
+using ops::WindowSizes;
+
+constexpr Triple kOnes{1, 1, 1};
+
+Stencil stride_phase(const WindowSizes& window, int64_t channels, const Triple& remainder) {
+  Stencil phase{.patches = {.strides = kOnes,
+                            .image = window.output,
+                            .channels = channels,
+                            .pixel_stride = channels * window.groups},
+                .result = window.input,
+                .first_pixel = remainder,
+                .pixel_step = window.strides,
+                .kernel = window.kernel};
+  Patches& patches = phase.patches;
+  for (int axis = 0; axis < ops::kMostWindowAxes; ++axis) {
+    const int64_t stride = window.strides[axis];
+    const int64_t dilation = window.dilations[axis];
+    const int64_t shift = remainder[axis] + window.padding[axis];
+    const int64_t period = stride / std::gcd(stride, dilation);
+    int64_t tap = window.kernel[axis] - 1;
+    while (tap >= 0 && (shift - tap * dilation) % stride != 0) --tap;
+    phase.first_tap[axis] = tap;
+    phase.tap_step[axis] = -period;
+    patches.grid[axis] = ceil_div(window.input[axis] - remainder[axis], stride);
+    patches.taps[axis] = tap < 0 ? 0 : tap / period + 1;
+    patches.dilations[axis] = period * dilation / stride;
+    patches.offsets[axis] = (shift - tap * dilation) / stride;
+  }
+  return phase;
+}
+
+}  // namespace
+
+Stencil Stencil::forward(const WindowSizes& window, int64_t channels) {
+  const Triple offsets{-window.padding[0], -window.padding[1], -window.padding[2]};
+  return {.patches = {window.output, window.kernel, window.strides, window.dilations, offsets,
+                      window.input, channels, channels * window.groups},
+          .result = window.output,
+          .pixel_step = kOnes,
+          .kernel = window.kernel,
+          .tap_step = kOnes};
+}
+
+std::vector<Stencil> Stencil::transposed(const WindowSizes& window, int64_t channels) {
+  Triple remainders{};
+  std::ranges::transform(window.strides, window.input, remainders.begin(), std::ranges::min);
+  std::vector<Stencil> phases;
+  for (int64_t i = 0; i < WindowSizes::volume(remainders); ++i)
+    phases.push_back(stride_phase(window, channels, WindowSizes::unravel(i, remainders)));
+  return phases;
+}
 
 Patches::Reader::Reader(const Patches& patches, const float* images, int64_t first_row,
                         Range columns)

@@ -56,4 +56,34 @@ struct Patches {
   };
 };
 
+// Patches, with the pixel of the result that each row gives and the kernel's tap that each of
+// their taps stands for.
+struct Stencil {
+  Patches patches;
+  Triple result, first_pixel, pixel_step;
+  Triple kernel, first_tap, tap_step;
+
+  // `channels` counts those that are read, in one group.
+  static Stencil forward(const ops::WindowSizes& window, int64_t channels);
+  // One for each remainder of the input's pixels modulo the strides, the largest grid first. The
+  // same taps reach all those pixels, so their gradient is a convolution of stride one, and no
+  // zeros are multiplied.
+  static std::vector<Stencil> transposed(const ops::WindowSizes& window, int64_t channels);
+
+  int64_t kernel_tap(const Triple& tap) const {
+    return position(0, tap, kernel, first_tap, tap_step);
+  }
+  int64_t result_pixel(int64_t image, const Triple& place) const {
+    return position(image, place, result, first_pixel, pixel_step);
+  }
+
+ private:
+  static int64_t position(int64_t outer, const Triple& place, const Triple& sizes,
+                          const Triple& first, const Triple& step) {
+    for (int axis = 0; axis < ops::kMostWindowAxes; ++axis)
+      outer = outer * sizes[axis] + first[axis] + place[axis] * step[axis];
+    return outer;
+  }
+};
+
 }  // namespace onnxtrain::cpu

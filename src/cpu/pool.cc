@@ -1,9 +1,9 @@
 #include "ops/pool.h"
 
-#include "cpu/accumulate.h"
+#include "cpu/depthwise.h"
 #include "cpu/kernels.h"
+#include "cpu/simd/simd.h"
 #include "cpu/tasks.h"
-#include "ops/elementwise.h"
 
 namespace onnxtrain::cpu {
 namespace {
@@ -25,7 +25,7 @@ struct Pooling {
 
   int64_t work() const { return images * output_pixels * channels * taps; }
   Tasks by_output_pixel(ThreadPool& pool) const { return {pool, images * output_pixels, work()}; }
-  // Windows overlap, so the transposes give each task whole images.
+  // Windows overlap, so the transpose gives each task whole images.
   Tasks by_image(ThreadPool& pool) const { return {pool, images, work()}; }
   int64_t image_start(int64_t image) const { return image * input_pixels * channels; }
 };
@@ -69,36 +69,12 @@ Kernel prepare_max_unpool(const Signature& signature, ThreadPool& pool) {
 
 Kernel prepare_sum_pool(const Signature& signature, ThreadPool& pool) {
   const Pooling p(signature);
-  return {[p, tasks = p.by_output_pixel(pool), add = Accumulate(ops::kAdd)](Buffers buffers,
-                                                                            std::byte*) {
-    tasks.run([&](Range outputs, int64_t) {
-      for (int64_t to = outputs.begin; to < outputs.end; ++to) {
-        const float* x = buffers.in<float>(0) + p.image_start(to / p.output_pixels);
-        float* y = buffers.out<float>() + to * p.channels;
-        std::fill_n(y, p.channels, 0.0F);
-        p.window.for_each_tap(to % p.output_pixels, [&](int64_t, int64_t from) {
-          add(y, x + from * p.channels, p.channels);
-        });
-      }
-    });
-  }};
+  return prepare_depthwise({{Stencil::forward(p.window, p.channels)}, p.images, pool}, signature);
 }
 
 Kernel prepare_sum_unpool(const Signature& signature, ThreadPool& pool) {
   const Pooling p(signature);
-  return {[p, tasks = p.by_image(pool), add = Accumulate(ops::kAdd)](Buffers buffers, std::byte*) {
-    tasks.run([&](Range images, int64_t) {
-      for (int64_t image = images.begin; image < images.end; ++image) {
-        float* x = buffers.out<float>() + p.image_start(image);
-        std::fill_n(x, p.image_start(1), 0.0F);
-        for (int64_t to = 0; to < p.output_pixels; ++to) {
-          const float* y = buffers.in<float>(0) + (image * p.output_pixels + to) * p.channels;
-          p.window.for_each_tap(
-              to, [&](int64_t, int64_t from) { add(x + from * p.channels, y, p.channels); });
-        }
-      }
-    });
-  }};
+  return prepare_depthwise({Stencil::transposed(p.window, p.channels), p.images, pool}, signature);
 }
 
 const bool kAdded = add_kernels({

@@ -1,5 +1,6 @@
 #include "onnx/node.h"
 
+#include <fmt/ranges.h>
 #include <onnx/onnx_pb.h>
 
 #include "base/dtype.h"
@@ -128,6 +129,14 @@ double OnnxNode::real(std::string_view attribute, std::optional<double> fallback
 std::string OnnxNode::string(std::string_view attribute,
                              std::optional<std::string> fallback) const {
   return fallback && !has(attribute) ? *std::move(fallback) : require(attribute).s();
+}
+
+std::string OnnxNode::choice(std::string_view attribute, const Names& choices) const {
+  std::string chosen = string(attribute, choices[0]);
+  if (std::ranges::count(choices, chosen) == 0) {
+    fail("{} is '{}', but must be one of {}", attribute, chosen, fmt::join(choices, ", "));
+  }
+  return chosen;
 }
 
 Shape OnnxNode::ints(std::string_view attribute, std::optional<Shape> fallback) const {

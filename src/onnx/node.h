@@ -54,6 +54,8 @@ class OnnxNode {
   }
   double real(std::string_view attribute, std::optional<double> fallback = {}) const;
   std::string string(std::string_view attribute, std::optional<std::string> fallback = {}) const;
+  // A string that must be one of `choices`. The first is the default.
+  std::string choice(std::string_view attribute, const Names& choices) const;
   Shape ints(std::string_view attribute, std::optional<Shape> fallback = {}) const;
   std::vector<double> reals(std::string_view attribute) const;
   Names strings(std::string_view attribute) const;

@@ -132,6 +132,10 @@ const Op& kConvInputGrad = define({
       const Value y = inputs[0];
       const Dim channels = inputs[1].dim(-2) * window.groups;
       require_float(y);
+      if (!holds_equal(y.dim(-1), inputs[1].dim(-1))) {
+        fail("its weights take {} channels, but its input has {}", inputs[1].dim(-1).hint(),
+             y.dim(-1).hint());
+      }
       require_shape(inputs[1], weight_shape(window, channels, y.dim(-1)), "weights");
       return {{common_dtype(inputs), window.input_shape(y.dim(0), channels)}};
     },

@@ -36,15 +36,17 @@ void evaluate_max_pool(const Signature& signature, Buffers buffers) {
   const int64_t image = WindowSizes::volume(WindowSizes(signature).input);
   visit_float(signature.outputs[0].dtype, [&]<class T>(T) {
     std::fill_n(buffers.out<T>(), signature.outputs[0].size(), -std::numeric_limits<T>::infinity());
-    std::fill_n(buffers.out<int32_t>(1), signature.outputs[0].size(), 0);
+    std::fill_n(buffers.out<int32_t>(1), signature.outputs[0].size(), -1);
     for_each_element(signature, [&](int64_t from, int64_t to) {
       const T x = buffers.in<T>(0)[from];
-      if (x > buffers.out<T>()[to] || x != x) {
+      if (x > buffers.out<T>()[to] || x != x || buffers.out<int32_t>(1)[to] < 0) {
         buffers.out<T>()[to] = x;
         buffers.out<int32_t>(1)[to] = static_cast<int32_t>(from / channels % image);
       }
     });
   });
+  // A window may lie wholly in the padding.
+  std::ranges::replace(std::span(buffers.out<int32_t>(1), signature.outputs[1].size()), -1, 0);
 }
 
 void evaluate_max_unpool(const Signature& signature, Buffers buffers) {

@@ -184,7 +184,7 @@ void max_of_pixels(const float* image, const int32_t* pixels, int64_t count, int
                    float* y, int32_t* winners) {
   for_each_vector(channels, [=](auto lanes) HWY_ATTR {
     Vector top = splat(-kInfinity);
-    auto winner = hn::Zero(kInts);
+    auto winner = hn::Set(kInts, count > 0 ? pixels[0] : 0);
     for (int64_t i = 0; i < count; ++i) {
       const Vector x = lanes.load(image + pixels[i] * channels);
       const Mask wins = hn::Or(x > top, hn::IsNaN(x));
