@@ -70,11 +70,6 @@ std::map<std::string, Names> unsupported_ops(const Model& model, const Names& ou
 }
 
 void check_nodes(const Model& model, const Names& outputs) {
-  if (const Opsets opsets = opsets_of(*model.proto);
-      opsets.contains("") && opsets.at("") < kOldestOpset) {
-    fail("{} uses opset {}, and the oldest supported is {}. Update it with onnx.version_converter",
-         model.label, opsets.at(""), kOldestOpset);
-  }
   Names lines;
   for (const auto& [op, nodes] : unsupported_ops(model, outputs))
     lines.push_back(text("{} at {}", op, quoted_names(nodes)));
@@ -83,8 +78,14 @@ void check_nodes(const Model& model, const Names& outputs) {
          join(lines, "; "));
   }
   visit_needed(model, outputs, [&](const ::onnx::NodeProto& node, const Opsets& opsets) {
+    const ::onnx::OpSchema* schema = schema_for(node, opsets);
+    // An older file is fine as long as its ops have not changed since.
+    if (qualified_op(node) == node.op_type() && opset_for(node, opsets) < kOldestOpset &&
+        schema != schema_for(node, {{"", kOldestOpset}})) {
+      fail("{} has {} from before opset {}. Update it with onnx.version_converter", model.label,
+           describe(node), kOldestOpset);
+    }
     try {
-      const ::onnx::OpSchema* schema = schema_for(node, opsets);
       if (schema == nullptr || schema->Deprecated()) return;
       if (!is_newer_than_schemas(node, opset_for(node, opsets))) schema->Verify(node);
     } catch (const std::runtime_error& error) {

@@ -87,7 +87,7 @@ void inherit_narrow_type(const ::onnx::NodeProto& proto, const OnnxNode& node, R
   } else if (schema != nullptr && schema->HasFunction()) {
     body = *schema->GetFunction();
   } else {
-    fail("this op is not supported");
+    fail("the op {} is not supported", qualified_op(proto));
   }
   for (const auto& [name, attribute] : schema->attributes()) {
     if (attribute.default_value.has_type()) *body.add_attribute_proto() = attribute.default_value;

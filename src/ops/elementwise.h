@@ -52,6 +52,11 @@ inline Value operator-(Value a) { return ops::neg(a); }
 
 namespace ops {
 
+// x, as a constant to the backward pass.
+inline Value stop_gradient(Value x) {
+  return x.graph().apply(kBitCast, {x}, {.dtype = x.dtype()})[0];
+}
+
 inline Value logical_and(Value a, Value b) { return minimum(a, b); }
 inline Value logical_or(Value a, Value b) { return maximum(a, b); }
 inline Value logical_not(Value a) { return equal(a, 0); }

@@ -1,6 +1,7 @@
 #include "ops/indexing.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 
@@ -26,6 +27,61 @@ void for_each_row(const TableSizes& sizes, const int64_t* indices, const Visit& 
             (outer * sizes.count + i) * sizes.inner);
     }
   }
+}
+
+void evaluate_scatter(const Signature& signature, Buffers buffers) {
+  const TableSizes sizes(signature, signature.inputs[0]);
+  const auto combine = static_cast<Combine>(signature.attrs().ints[1]);
+  visit_number(signature.inputs[0].dtype, [&]<class T>(T) {
+    std::copy_n(buffers.in<T>(0), signature.outputs[0].size(), buffers.out<T>());
+    for_each_row(sizes, buffers.in<int64_t>(1), [&](int64_t table, int64_t row) {
+      const T* updates = buffers.in<T>(2) + row;
+      T* y = buffers.out<T>() + table;
+      for (int64_t i = 0; i < sizes.inner; ++i) {
+        const bool loses = (combine == Combine::kMaximum && !(updates[i] > y[i])) ||
+                           (combine == Combine::kMinimum && !(updates[i] < y[i]));
+        if (!loses || std::isnan(updates[i]))
+          y[i] = combine == Combine::kMultiply ? y[i] * updates[i] : updates[i];
+      }
+    });
+  });
+}
+
+Values scatter_gradient(const Backward& backward) {
+  const Value table = backward.input(0);
+  const Value indices = backward.input(1);
+  const Value updates = backward.input(2);
+  const Value g = backward.gradient();
+  const auto at_updates = [&](Value rows) { return gather(rows, indices, 0); };
+  const auto count = [&](Value in_table, Value in_updates) {
+    return in_table + scatter_add(in_updates, indices, 0, table.shape());
+  };
+  const auto is = [&](Value x, Operand other) { return cast(equal(x, other), g.dtype()); };
+  const auto combine = static_cast<Combine>(backward.attrs().ints[1]);
+  if (combine == Combine::kReplace)
+    return {scatter(g, indices, full_like(updates, 0), combine), {}, at_updates(g)};
+  if (combine != Combine::kMultiply) {
+    // Those that tie for the extreme share its gradient.
+    const Value table_wins = is(table, backward.output());
+    const Value update_wins = is(updates, at_updates(backward.output()));
+    const Value share = g / count(table_wins, update_wins);
+    return {table_wins * share, {}, update_wins * at_updates(share)};
+  }
+  // Each factor gets the product of the others, without dividing by zero.
+  const Value table_zero = is(table, 0);
+  const Value update_zero = is(updates, 0);
+  const Value zeros = count(table_zero, update_zero);
+  const Value nonzero = g * scatter(table + table_zero, indices, updates + update_zero, combine);
+  return {is(zeros, table_zero) * nonzero / (table + table_zero),
+          {},
+          is(at_updates(zeros), update_zero) * at_updates(nonzero) / (updates + update_zero)};
+}
+
+// Along one axis a gather commutes with a transpose, which keeps images channels-last.
+Value gather_before_transpose(const Values& inputs, const Attrs& attrs, const Type& /*type*/) {
+  if (!inputs[0].is(kTranspose) || inputs[1].rank() != 1) return {};
+  const Shape& order = inputs[0].node().attrs.ints;
+  return transpose(gather(inputs[0].operand(0), inputs[1], order[attrs.ints[0]]), order);
 }
 
 }  // namespace
@@ -70,6 +126,7 @@ const Op& kGather = define({
                         sizes.inner * width);
           });
         },
+    .simplify = gather_before_transpose,
     .moved_inputs = 1,
     .example = [](Sampler& s) -> Values {
       const Shape shape{3, s.size(), s.size()};
@@ -107,6 +164,28 @@ const Op& kScatterAdd = define({
       return {scatter_add(updates, indices, axis, shape)};
     },
 });
+
+const Op& kScatter = define({
+    .name = "scatter",
+    .infer = [](const Values& inputs, const Attrs&) -> Types {
+      require_shape(inputs[2], gathered_shape(inputs[0].shape(), inputs[1].shape(), 0), "updates");
+      return {{common_dtype({inputs[0], inputs[2]}), inputs[0].shape()}};
+    },
+    .gradient = scatter_gradient,
+    .evaluate = evaluate_scatter,
+    .example = [](Sampler& s) -> Values {
+      const auto combine = static_cast<Combine>(s.pick(0, 3));
+      const Value table = s.floats({5, s.size()});
+      const Value indices =
+          combine == Combine::kReplace ? sizes(table.graph(), {3, 0, 4}, {3}) : s.indices({3}, 3);
+      return {scatter(table, indices, s.floats({3, table.dim(1).hint()}), combine)};
+    },
+});
+
+Value scatter(Value table, Value indices, Value updates, Combine combine) {
+  return table.graph().apply(kScatter, {table, indices, updates},
+                             {.ints = {0, static_cast<int64_t>(combine)}})[0];
+}
 
 Value iota(Graph& graph, Dim length) { return graph.apply(kIota, {}, {.dims = {length}})[0]; }
 

@@ -10,6 +10,8 @@ extern const Op& kIota;        // dims: the length
 extern const Op& kGather;      // ints: the axis
 extern const Op& kScatterAdd;  // ints: the axis. dims: the shape of the result
 
+extern const Op& kScatter;  // table, indices, updates. ints: axis 0, then a Combine
+
 // 0, 1, ..., length - 1
 Value iota(Graph& graph, Dim length);
 
@@ -18,6 +20,12 @@ Value gather(Value table, Value indices, int64_t axis);
 
 // The transpose of `gather`: adds each update to its place in a table of zeros.
 Value scatter_add(Value updates, Value indices, int64_t axis, Dims table_shape);
+
+enum class Combine : uint8_t { kReplace, kMultiply, kMaximum, kMinimum };
+
+// The table, with each update combined into the row that its index names. To replace, the indices
+// should differ; where they do not, the last update wins and all get the gradient.
+Value scatter(Value table, Value indices, Value updates, Combine combine);
 
 // For each element of `indices`, its position in a flat array of `shape`, where the index gives
 // the place along `axis` and the element's own place gives the rest.

@@ -230,13 +230,9 @@ const Op& kConcat = define({
     .gradient =
         [](const Backward& backward) {
           const int64_t axis = backward.attrs().ints[0];
-          Values gradients;
-          Dim start = 0;
-          for (const Value input : backward.node.inputs) {
-            gradients.push_back(slice_axis(backward.gradient(), axis, start, input.dim(axis)));
-            start = start + input.dim(axis);
-          }
-          return gradients;
+          Dims lengths;
+          for (const Value input : backward.node.inputs) lengths.push_back(input.dim(axis));
+          return split(backward.gradient(), axis, lengths);
         },
     .evaluate =
         [](const Signature& signature, Buffers buffers) {
@@ -310,6 +306,32 @@ Value slice_axis(Value x, int64_t axis, Dim start, Dim length) {
   return slice(x, starts, shape, Shape(x.rank(), 1));
 }
 
+Values split(Value x, int64_t axis, const Dims& lengths) {
+  Values parts;
+  Dim start = 0;
+  for (const Dim length : lengths) {
+    parts.push_back(slice_axis(x, axis, start, length));
+    start = start + length;
+  }
+  if (!holds_equal(start, x.dim(axis)))
+    fail("its parts add up to {}, not {}", start.hint(), x.dim(axis).hint());
+  return parts;
+}
+
+Value stack(const Values& parts, int64_t axis) {
+  if (parts.empty()) fail("there is nothing to stack");
+  Values expanded;
+  for (const Value part : parts) expanded.push_back(unsqueeze(part, axis));
+  return concat(expanded, axis);
+}
+
+Values unstack(Value x, int64_t axis) {
+  axis = checked_axis(axis, x.rank());
+  Values parts = split(x, axis, Dims(x.dim(axis).pin(), 1));
+  for (Value& part : parts) part = squeeze(part, {axis});
+  return parts;
+}
+
 Value move_axis(Value x, int64_t from, int64_t to) {
   from = checked_axis(from, x.rank());
   Shape order = axis_range(0, x.rank());
@@ -319,6 +341,14 @@ Value move_axis(Value x, int64_t from, int64_t to) {
 }
 
 Value swap_last_axes(Value x) { return move_axis(x, -1, -2); }
+
+Value flip(Value x, int64_t axis) {
+  Dims starts(x.rank());
+  Shape steps(x.rank(), 1);
+  starts[axis] = x.dim(axis) - 1;
+  steps[axis] = -1;
+  return slice(x, starts, x.shape(), steps);
+}
 
 Value with_rank(Value x, int64_t rank) {
   Dims shape = x.shape();

@@ -25,8 +25,14 @@ Value concat(const Values& parts, int64_t axis);
 
 // `length` elements from `start` along one axis.
 Value slice_axis(Value x, int64_t axis, Dim start, Dim length);
+// Consecutive parts of these lengths, which must add up to the axis.
+Values split(Value x, int64_t axis, const Dims& lengths);
+// Joins values along a new axis, and takes one apart along an axis, whose size it pins.
+Value stack(const Values& parts, int64_t axis);
+Values unstack(Value x, int64_t axis);
 Value move_axis(Value x, int64_t from, int64_t to);
 Value swap_last_axes(Value x);
+Value flip(Value x, int64_t axis);
 // Adds leading axes of size one.
 Value with_rank(Value x, int64_t rank);
 // Adds an axis of size one, which becomes `axis` of the result.

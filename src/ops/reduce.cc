@@ -1,7 +1,9 @@
 #include "ops/reduce.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "ops/checks.h"
 #include "ops/elementwise.h"
@@ -99,6 +101,24 @@ Values product_gradient(const Backward& backward) {
       where(others_are_nonzero, backward.gradient() * reduce_product(nonzero, axes) / nonzero, 0)};
 }
 
+// The output is a heap whose top is the worst of the best so far.
+template <class T>
+void select_top(const T* x, int64_t width, std::span<int64_t> best) {
+  const auto better = [x](int64_t a, int64_t b) {
+    if (x[a] > x[b] || x[a] < x[b]) return x[a] > x[b];
+    return std::isnan(x[a]) == std::isnan(x[b]) ? a < b : std::isnan(x[a]);
+  };
+  std::iota(best.begin(), best.end(), 0);
+  std::ranges::make_heap(best, better);
+  for (int64_t i = std::ssize(best); i < width; ++i) {
+    if (x[i] <= x[best[0]] || !better(i, best[0])) continue;
+    std::ranges::pop_heap(best, better);
+    best.back() = i;
+    std::ranges::push_heap(best, better);
+  }
+  std::ranges::sort(best, better);
+}
+
 Values reduction_example(const Op& op, Sampler& sampler, double low, double high) {
   const Value x = sampler.floats({sampler.pick(2, 3), sampler.size(), sampler.size()}, low, high);
   const int64_t chosen = sampler.pick(1, 7);
@@ -169,6 +189,29 @@ const Op& kArgMax = define({
     },
 });
 
+const Op& kTopIndices = define({
+    .name = "top_indices",
+    .infer = [](const Values& inputs, const Attrs& attrs) -> Types {
+      Dims shape = inputs[0].shape();
+      if (holds_less(shape.back(), attrs.dims[0]))
+        fail("cannot take the top {} of {}", attrs.dims[0].hint(), shape.back().hint());
+      shape.back() = attrs.dims[0];
+      return {{DType::kInt64, shape}};
+    },
+    .evaluate =
+        [](const Signature& signature, Buffers buffers) {
+          const int64_t width = signature.inputs[0].shape.back();
+          const int64_t count = signature.dims[0];
+          visit_number(signature.inputs[0].dtype, [&]<class T>(T) {
+            for (int64_t row = 0, total = signature.outputs[0].size(); row * count < total; ++row) {
+              select_top(buffers.in<T>(0) + row * width, width,
+                         std::span(buffers.out<int64_t>() + row * count, count));
+            }
+          });
+        },
+    .example = [](Sampler& s) -> Values { return {top_indices(s.floats({3, s.size()}), 2)}; },
+});
+
 const Op& kSquaredNorms = define({
     .name = "squared_norms",
     .infer = [](const Values& inputs, const Attrs&) -> Types {
@@ -218,6 +261,10 @@ Value sum_to(Value x, const Dims& shape) {
 
 Value arg_max(Value x, int64_t axis) {
   return move_axis(x.graph().apply(kArgMax, {move_axis(x, axis, -1)})[0], -1, axis);
+}
+
+Value top_indices(Value x, Dim count) {
+  return x.graph().apply(kTopIndices, {x}, {.dims = {count}})[0];
 }
 
 Value squared_norms(const Values& inputs) {

@@ -9,7 +9,8 @@ extern const Op& kReduceSum;  // ints: the axes, ascending
 extern const Op& kReduceMax;
 extern const Op& kReduceMin;
 extern const Op& kReduceProduct;
-extern const Op& kArgMax;  // Along the last axis.
+extern const Op& kArgMax;      // Along the last axis.
+extern const Op& kTopIndices;  // Along the last axis. dims: how many
 extern const Op& kSquaredNorms;
 
 Value reduce_sum(Value x, Shape axes);
@@ -26,6 +27,9 @@ Value sum_to(Value x, const Dims& shape);
 
 // The first position of the greatest element, as int64.
 Value arg_max(Value x, int64_t axis);
+
+// The positions of the `count` greatest elements of each row, greatest first. NaN is the greatest.
+Value top_indices(Value x, Dim count);
 
 // A float64 vector: each input's sum of squares.
 Value squared_norms(const Values& inputs);

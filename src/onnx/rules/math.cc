@@ -1,5 +1,4 @@
-#include <limits>
-#include <numbers>
+#include <cmath>
 
 #include "base/error.h"
 #include "onnx/node.h"
@@ -51,62 +50,102 @@ Results lower_clip(const OnnxNode& node) {
   return {x};
 }
 
-Results lower_gelu(const OnnxNode& node) {
-  const Value x = node.input(0);
-  if (node.string("approximate", "none") == "none") return {gelu(x)};
-  return {x * sigmoid((x + x * x * x * 0.044715) *
-                      (2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi))};
+// With fmod the result has the sign of the dividend, and without it that of the divisor.
+Results lower_mod(const OnnxNode& node) {
+  const Value divisor = node.input(1);
+  const Value rest = remainder(node.input(0), divisor);
+  if (node.flag("fmod")) return {rest};
+  const Value wrong_sign =
+      logical_and(logical_not(equal(rest, 0)), logical_not(equal(less(rest, 0), less(divisor, 0))));
+  return {where(wrong_sign, rest + divisor, rest)};
 }
 
-Value leaky(Value x, Operand slope) { return where(less(0, x), x, x * slope); }
+Results lower_is_inf(const OnnxNode& node) {
+  const Value x = node.input(0);
+  return {logical_or(equal(x, node.flag("detect_positive", true) ? INFINITY : NAN),
+                     equal(x, node.flag("detect_negative", true) ? -INFINITY : NAN))};
+}
+
+Results lower_bit_shift(const OnnxNode& node) {
+  return {(node.string("direction") == "LEFT" ? shift_left : shift_right)(node.input(0),
+                                                                          node.input(1))};
+}
+
+Results lower_bitwise_not(const OnnxNode& node) {
+  const Value x = node.input(0);
+  return {bit_xor(x, cast(scalar(x.graph(), -1, DType::kInt64), x.dtype()))};
+}
+
+// Half-angle forms, which hold up to the ends of the domain.
+Value arc_sine(Value x) { return 2 * atan(x / (1 + sqrt((1 - x) * (1 + x)))); }
+Value arc_cosine(Value x) { return 2 * atan(sqrt((1 - x) / (1 + x))); }
+Value area_cosine(Value x) { return 2 * asinh(sqrt((x - 1) * 0.5)); }
+Value area_tangent(Value x) { return (log1p(x) - log1p(-x)) * 0.5; }
+Value tangent(Value x) { return sin(x) / cos(x); }
+Value hyperbolic_sine(Value x) { return (expm1(x) - expm1(-x)) * 0.5; }
+Value hyperbolic_cosine(Value x) { return (exp(x) + exp(-x)) * 0.5; }
+Value differs(Operand a, Operand b) { return logical_not(equal(a, b)); }
 
 const bool kAdded = add_lowerings({
     {"Abs", unary<ops::abs>},
+    {"Acos", unary<arc_cosine>},
+    {"Acosh", unary<area_cosine>},
     {"Add", binary<ops::add>},
     {"And", binary<ops::minimum>},
+    {"Asin", unary<arc_sine>},
+    {"Asinh", unary<ops::asinh>},
+    {"Atan", unary<ops::atan>},
+    {"Atanh", unary<area_tangent>},
+    {"BitShift", lower_bit_shift},
+    {"BitwiseAnd", binary<bit_and>},
+    {"BitwiseNot", lower_bitwise_not},
+    {"BitwiseOr", binary<bit_or>},
+    {"BitwiseXor", binary<bit_xor>},
     {"Ceil", [](const OnnxNode& node) -> Results { return {-floor(-node.input(0))}; }},
     {"Clip", lower_clip},
     {"Cos", unary<ops::cos>},
+    {"Cosh", unary<hyperbolic_cosine>},
     {"Div", binary<ops::div>},
     {"Equal", binary<ops::equal>},
     {"Erf", unary<ops::erf>},
     {"Exp", unary<ops::exp>},
+    {"Expm1", unary<ops::expm1>},
     {"Floor", unary<ops::floor>},
-    {"Gelu", lower_gelu},
     {"Greater", flipped<ops::less>},
     {"GreaterOrEqual", flipped<ops::less_equal>},
+    {"IsInf", lower_is_inf},
     {"IsNaN", unary<ops::is_nan>},
-    {"LeakyRelu",
-     [](const OnnxNode& node) -> Results {
-       return {leaky(node.input(0), node.real("alpha", 0.01))};
-     }},
     {"Less", binary<ops::less>},
     {"LessOrEqual", binary<ops::less_equal>},
     {"Log", unary<ops::log>},
+    {"Log1p", unary<ops::log1p>},
     {"Max", variadic<ops::maximum>},
+    {"Mean",
+     [](const OnnxNode& node) -> Results {
+       return {variadic<ops::add>(node)[0].tensor / node.input_count()};
+     }},
     {"Min", variadic<ops::minimum>},
+    {"Mod", lower_mod},
     {"Mul", binary<ops::mul>},
     {"Neg", unary<ops::neg>},
     {"Not", unary<ops::logical_not>},
     {"Or", binary<ops::maximum>},
-    {"PRelu",
-     [](const OnnxNode& node) -> Results { return {leaky(node.input(0), node.input(1))}; }},
     {"Pow", lower_pow},
     {"Reciprocal", [](const OnnxNode& node) -> Results { return {1 / node.input(0)}; }},
-    {"Relu", unary<ops::relu>},
     {"Round", unary<ops::round>},
-    {"Sigmoid", unary<ops::sigmoid>},
     {"Sign", unary<ops::sign>},
     {"Sin", unary<ops::sin>},
-    {"Softplus", unary<ops::softplus>},
+    {"Sinh", unary<hyperbolic_sine>},
     {"Sqrt", unary<ops::sqrt>},
     {"Sub", binary<ops::sub>},
     {"Sum", variadic<ops::add>},
+    {"Tan", unary<tangent>},
     {"Tanh", unary<ops::tanh>},
     {"Where",
      [](const OnnxNode& node) -> Results {
        return {where(node.input(0), node.input(1), node.input(2))};
      }},
+    {"Xor", binary<differs>},
 });
 
 }  // namespace

@@ -130,15 +130,8 @@ Results lower_split(const OnnxNode& node) {
   const int count = node.output_count();
   Dims even(count, ceil_div(x.dim(axis), count));
   even.back() = x.dim(axis) - even[0] * (count - 1);
-  Results parts;
-  Dim start = 0;
-  for (const Dim length : node.list("split", 1).value_or(even)) {
-    parts.emplace_back(slice_axis(x, axis, start, length));
-    start = start + length;
-  }
-  if (!holds_equal(start, x.dim(axis)))
-    fail("its parts add up to {}, not {}", start.hint(), x.dim(axis).hint());
-  return parts;
+  const Values parts = split(x, axis, node.list("split", 1).value_or(even));
+  return {parts.begin(), parts.end()};
 }
 
 Results lower_range(const OnnxNode& node) {
