@@ -134,7 +134,8 @@ Traced convert(Value x, int64_t element_type, const Rounding& rounding) {
   if (format == nullptr) return typed(cast(x, require_dtype(element_type)), element_type);
   if (is_float(format->working))
     return typed(round_float(cast(x, DType::kFloat32), *format, rounding), element_type);
-  const double least = integer_range(element_type).first;
+  const auto [least, greatest] = integer_range(element_type);
+  if (is_float(x.dtype())) return typed(minimum(maximum(x, least), greatest), element_type);
   return typed(bit_and(cast(x, DType::kInt64) - least, (1 << format->bits) - 1) + least,
                element_type);
 }

@@ -77,7 +77,9 @@ const Op& kLogSoftmax = define({
     },
     .decompose = [](const Values& inputs, const Attrs&) -> Values {
       const Value shifted = inputs[0] - reduce_max(inputs[0], {-1});
-      return {shifted - log(reduce_sum(exp(shifted), {-1}))};
+      const Value is_top = cast(equal(shifted, 0), shifted.dtype());
+      const Value others = reduce_sum(exp(shifted) - is_top, {-1});
+      return {shifted - log1p(others + (reduce_sum(is_top, {-1}) - 1))};
     },
     .example = [](Sampler& s) -> Values { return {log_softmax(sample_rows(s))}; },
 });

@@ -18,6 +18,8 @@ EXCLUDED = {
     "ai_onnx_ml": "ai.onnx.ml is out of scope",
     "^test_(adagrad|adam|momentum|nesterov)": "optimizers as graph nodes are not part of a model",
     "bernoulli|training_dropout(_default)?(_mask)?$": "it expects the draws of NumPy's generator",
+    "dequantizepacked": "the GGUF block formats are not built",
+    "logsoftmax_small.*expanded": "as written, its sum rounds away the terms that it tests",
 }
 
 with warnings.catch_warnings():
@@ -46,7 +48,9 @@ def test_forward(name):
     prepared = backend.prepare(case.model)
     for inputs, expected in case.data_sets:
         outputs = prepared.run(as_arrays(inputs))
-        Runner.assert_similar_outputs(as_arrays(expected), outputs, case.rtol, case.atol)
+        for ours, theirs in zip(outputs, as_arrays(expected), strict=True):
+            pair = (theirs, ours) if isinstance(theirs, list) else ([theirs], [ours])
+            Runner.assert_similar_outputs(*pair, case.rtol, case.atol)
 
 
 FLOATS = {getattr(onnx.TensorProto, name) for name in ("FLOAT", "DOUBLE", "FLOAT16", "BFLOAT16")}

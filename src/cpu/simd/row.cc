@@ -73,8 +73,14 @@ void softmax_grad(const float* y, const float* g, float* dx, int64_t width) {
 
 void log_softmax(const float* x, float* y, int64_t width) {
   const Vector top = splat(greatest(x, width));
-  const Vector log_total = splat(std::log(
-      sum_of(width, [=](auto lanes) HWY_ATTR { return exponential(lanes.load(x) - top); })));
+  // The greatest element's own 1 stays out of the sum, where it would swamp the small terms.
+  size_t ties = 0;
+  const float others = sum_of(width, [&](auto lanes) HWY_ATTR {
+    const Vector shifted = lanes.padded(lanes.load(x) - top, -kInfinity);
+    ties += hn::CountTrue(kFloats, shifted == splat(0));
+    return hn::IfThenZeroElse(shifted == splat(0), exponential(shifted));
+  });
+  const Vector log_total = splat(std::log1p(others + (static_cast<float>(ties) - 1)));
   for_each_vector(width,
                   [=](auto lanes) HWY_ATTR { lanes.store(lanes.load(x) - top - log_total, y); });
 }

@@ -80,7 +80,7 @@ Results lower_dynamic_quantize(const OnnxNode& node) {
   const Shape all = axis_range(0, x.rank());
   const Value least = minimum(reshape(reduce_min(x, all), {}), 0);
   const Value range = maximum(reshape(reduce_max(x, all), {}), 0) - least;
-  const Value scale = where(equal(range, 0), 1, range) / 255;
+  const Value scale = where(equal(range, 0), 1, range / 255);
   const Value zero_point = quantize(-least / scale, {}, onnx_number(DType::kUInt8)).tensor;
   return {quantize(x / scale, zero_point, onnx_number(DType::kUInt8)), scale, zero_point};
 }

@@ -66,7 +66,11 @@ Value scatter_rows(const OnnxNode& node, Value table, Value rows, Value updates)
       return start + scatter_add(added, rows, 0, table.shape());
     };
     const Value sum = with(table, updates);
-    return reduction == "add" ? sum : sum / with(scalar_like(table, 1), full_like(updates, 1));
+    if (reduction == "add") return sum;
+    const Value count = with(scalar_like(table, 1), full_like(updates, 1));
+    // An integer mean rounds down.
+    return is_float(sum.dtype()) ? sum / count
+                                 : sum / count - cast(less(remainder(sum, count), 0), sum.dtype());
   }
   static const std::map<std::string, Combine> kCombines = {{"none", Combine::kReplace},
                                                            {"mul", Combine::kMultiply},

@@ -39,18 +39,24 @@ Value pad_with(Value x, const Dims& before, const Dims& after, Value fill) {
   return where(inside, padded, reshape(fill, {}));
 }
 
-// A negative amount cuts.
+// A negative amount cuts. It may cut into the constant at the other end, but what it cuts is
+// never repeated.
 Value pad_or_cut(Value x, Dims before, Dims after, const std::string& mode, Value fill) {
+  const auto take_cuts = [](Dims& amounts) {
+    Dims cuts;
+    for (Dim& amount : amounts)
+      cuts.push_back(holds_less(amount, 0) ? std::exchange(amount, 0) * -1 : 0);
+    return cuts;
+  };
+  const Dims first = take_cuts(before);
+  const Dims last = take_cuts(after);
+  if (mode == "constant") x = pad_with(x, before, after, fill);
   for (int axis = 0; axis < x.rank(); ++axis) {
-    const auto take_cut = [](Dim& amount) {
-      return holds_less(amount, 0) ? std::exchange(amount, 0) * -1 : 0;
-    };
-    const Dim first = take_cut(before[axis]);
-    x = slice_axis(x, axis, first, x.dim(axis) - first - take_cut(after[axis]));
+    x = slice_axis(x, axis, first[axis], x.dim(axis) - first[axis] - last[axis]);
     if (mode == "constant" || (before[axis].is(0) && after[axis].is(0))) continue;
     x = gather(x, sources(x.graph(), mode, x.dim(axis), before[axis], after[axis]), axis);
   }
-  return mode == "constant" ? pad_with(x, before, after, fill) : x;
+  return x;
 }
 
 Results lower_pad(const OnnxNode& node) {
