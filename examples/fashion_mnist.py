@@ -1,4 +1,5 @@
-"""Trains a two-convolution net on Fashion-MNIST, here and in PyTorch with the same recipe.
+"""Trains a two-convolution net on Fashion-MNIST, here and in PyTorch with the same recipe:
+the same first weights, and the same batches in the same order.
 
 Fashion-MNIST is by Zalando Research. Debian packages it as dataset-fashion-mnist.
 Run this with: ./dev peers python examples/fashion_mnist.py
@@ -17,8 +18,8 @@ from torch import nn
 
 import onnxtrain
 
-EPOCHS = 5
-BATCH_SIZE = 64
+EPOCHS = 4
+BATCH_SIZE = 128
 LEARNING_RATE = 1e-3
 
 Split = tuple[np.ndarray, np.ndarray]
@@ -35,21 +36,21 @@ def read_split(folder: Path, prefix: str) -> Split:
 
 def network() -> nn.Module:
     return nn.Sequential(
-        *(nn.Conv2d(1, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
-        *(nn.Conv2d(32, 64, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
-        *(nn.Flatten(), nn.Linear(64 * 7 * 7, 128), nn.ReLU(), nn.Linear(128, 10)),
+        *(nn.Conv2d(1, 16, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(16, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Linear(32 * 7 * 7, 128), nn.ReLU(), nn.Linear(128, 10)),
     )
 
 
-def train_in_onnxtrain(model: nn.Module, train: Split, test: Split, seed: int) -> None:
+def train_in_onnxtrain(model: nn.Module, train: Split, test: Split) -> None:
     with tempfile.TemporaryDirectory() as folder:
         path, example = Path(folder, "model.onnx"), (torch.zeros(2, 1, 28, 28),)
         torch.onnx.export(
             model, example, path, dynamic_shapes=({0: "batch"},), optimize=False, verbose=False
         )
         start = time.perf_counter()
-        trainer = onnxtrain.Trainer(path, optimizer=onnxtrain.optim.AdamW(LEARNING_RATE), seed=seed)
-        trainer.fit(train, epochs=EPOCHS, batch_size=BATCH_SIZE)
+        trainer = onnxtrain.Trainer(path, optimizer=onnxtrain.optim.AdamW(LEARNING_RATE))
+        trainer.fit(train, epochs=EPOCHS, batch_size=BATCH_SIZE, shuffle=False)
         seconds = time.perf_counter() - start
         print(f"onnxtrain: {trainer.evaluate(test)['accuracy']:.2%} in {seconds:.0f} s")
 
@@ -65,7 +66,7 @@ def train_in_pytorch(model: nn.Module, train: Split, test: Split) -> None:
     optimizer = torch.optim.AdamW(model.parameters(), LEARNING_RATE, fused=True)
     start = time.perf_counter()
     for _ in range(EPOCHS):
-        for rows in torch.randperm(len(labels)).split(BATCH_SIZE):
+        for rows in torch.arange(len(labels)).split(BATCH_SIZE):
             optimizer.zero_grad()
             nn.functional.cross_entropy(model(images[rows]), labels[rows]).backward()
             optimizer.step()
@@ -84,7 +85,7 @@ def main() -> None:
     torch.set_flush_denormal(True)
     torch.manual_seed(options.seed)
     model = network().eval()
-    train_in_onnxtrain(model, train, test, options.seed)
+    train_in_onnxtrain(model, train, test)
     train_in_pytorch(model, train, test)
 
 
