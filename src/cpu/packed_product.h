@@ -14,7 +14,7 @@ struct RowSpan {
   RowSpan from(int64_t row, int64_t column = 0) const { return {(*this)[row] + column, stride}; }
 };
 
-// Products on one thread with a B that is packed whole, for kernels that use it many times over.
+// Products with a B that is packed whole, for kernels that use it many times over.
 class PackedProduct {
  public:
   PackedProduct(int64_t depth, int64_t columns) : depth_(depth), columns_(columns) {}
@@ -25,11 +25,20 @@ class PackedProduct {
   void pack(Matrix b, float* packed, Range panels) const;
   void pack(Matrix b, float* packed) const { pack(b, packed, {0, panels()}); }
 
-  // C = A B + bias, or with `accumulate` C += A B + bias. The bias may be null.
-  void multiply(Matrix a, int64_t rows, const float* packed, RowSpan c, bool accumulate = false,
-                const float* bias = nullptr) const;
+  // C = A B + bias, or with `accumulate` C += A B + bias.
+  struct Job {
+    Matrix a;
+    int64_t rows;
+    const float* packed;
+    RowSpan c;
+    bool accumulate = false;
+    const float* bias = nullptr;
+  };
+  void multiply(const Job& job, Range panels) const;
+  void multiply(const Job& job) const { multiply(job, {0, panels()}); }
 
  private:
+  Range columns_of(Range panels) const;
   int64_t panel_floats() const { return depth_ * loops_->tile_columns; }
 
   const MatrixLoops* loops_ = &matrix_loops();

@@ -8,7 +8,8 @@
 #include "cpu/simd/recurrent.h"
 
 // The recurrent weights are packed once. Each task then takes its own rows of the batch through
-// all the steps, so the threads never wait for each other.
+// all the steps, so the threads never wait for each other. Only where the rows are too few for
+// that do the threads share the columns of each step's product.
 namespace onnxtrain::cpu {
 namespace {
 
@@ -19,6 +20,9 @@ constexpr int64_t kMostRows = 48;
 
 // Fewer multiply-adds than this are done sooner than another thread could help.
 constexpr int64_t kLeastSharedWork = 1 << 18;
+
+// Fewer weights than this are multiplied sooner than the threads could meet at each step.
+constexpr int64_t kLeastSharedWeights = 1 << 17;
 
 // A task's rows of each array at one step.
 using Arrays = std::array<RowSpan, ops::kCellArrays>;
@@ -51,8 +55,20 @@ class Recurrence {
       stages_.push_back({stage, product, packed_floats_});
       packed_floats_ += product.packed_floats();
     }
-    const bool shared = steps_ * batch_ * signature.inputs[1].size() >= kLeastSharedWork;
-    tasks_ = std::min(batch_, round_up(ceil_div(batch_, kMostRows), shared ? pool.threads() : 1));
+    const int64_t weights = signature.inputs[1].size();
+    shares_columns_ = weights >= kLeastSharedWeights &&
+                      batch_ < std::min<int64_t>(kTileRows * pool.threads(), kMostRows);
+    const bool shares_rows = !shares_columns_ && steps_ * batch_ * weights >= kLeastSharedWork;
+    tasks_ =
+        std::min(batch_, round_up(ceil_div(batch_, kMostRows), shares_rows ? pool.threads() : 1));
+  }
+
+  void multiply(const PackedProduct& product, const PackedProduct::Job& job) const {
+    if (!shares_columns_) return product.multiply(job);
+    // There is then one task, which runs outside the pool.
+    pool_->run(pool_->threads(), [&](int64_t part, int) {
+      product.multiply(job, part_of(product.panels(), pool_->threads(), part));
+    });
   }
 
   // Packs the weights, then calls body(rows, packed weights, the thread's own floats).
@@ -107,6 +123,7 @@ class Recurrence {
 
   ThreadPool* pool_;
   bool forward_;
+  bool shares_columns_;
   int64_t tasks_;
   int64_t packed_floats_ = 0;
 };
@@ -139,9 +156,11 @@ class ForwardPass : public Recurrence {
   void step(const Arrays& arrays, int64_t rows, const float* packed, const float* bias) const {
     for (const Stage& stage : stages_) {
       const int64_t first = stage.first_gate * width_;
-      stage.product.multiply(as_matrix(arrays[stage.operand].from(0, stage.slot * width_)), rows,
-                             packed + stage.packed_at, arrays[kProduct].from(0, first),
-                             /*accumulate=*/false, bias + first);
+      multiply(stage.product, {.a = as_matrix(arrays[stage.operand].from(0, stage.slot * width_)),
+                               .rows = rows,
+                               .packed = packed + stage.packed_at,
+                               .c = arrays[kProduct].from(0, first),
+                               .bias = bias + first});
       for (int64_t row = 0; row < rows; ++row) loops_.forward(stage.formula, row_of(arrays, row));
     }
   }
@@ -190,10 +209,12 @@ class BackwardPass : public Recurrence {
   void step(const Arrays& arrays, int64_t rows, const float* packed) const {
     for (const Stage& stage : stages_ | std::views::reverse) {
       for (int64_t row = 0; row < rows; ++row) loops_.backward(stage.formula, row_of(arrays, row));
-      stage.product.multiply(as_matrix(arrays[kProductGrad].from(0, stage.first_gate * width_)),
-                             rows, packed + stage.packed_at,
-                             arrays[gradient_of(stage.operand)].from(0, stage.slot * width_),
-                             /*accumulate=*/stage.operand == kBefore);
+      multiply(stage.product,
+               {.a = as_matrix(arrays[kProductGrad].from(0, stage.first_gate * width_)),
+                .rows = rows,
+                .packed = packed + stage.packed_at,
+                .c = arrays[gradient_of(stage.operand)].from(0, stage.slot * width_),
+                .accumulate = stage.operand == kBefore});
     }
   }
 
