@@ -67,6 +67,8 @@ class OnnxNode {
   // Null if absent. It follows references to the attributes of an enclosing function.
   const ::onnx::AttributeProto* find(std::string_view attribute) const;
 
+  // Accepts an attribute that has no bearing on the result.
+  void ignore(std::string_view attribute) const { find(attribute); }
   bool has_looked_for(const std::string& attribute) const;
 
  private:

@@ -27,11 +27,11 @@ Opsets with_imports(Opsets opsets, const auto& imports) {
 // one that the rule understood.
 void check_newer_attributes(const ::onnx::NodeProto& proto, const OnnxNode& node) {
   if (!is_newer_than_schemas(proto, node.opset())) return;
-  const ::onnx::OpSchema* schema = ::onnx::OpSchemaRegistry::Schema(proto.op_type());
+  const ::onnx::OpSchema* schema = ::onnx::OpSchemaRegistry::Schema(qualified_op(proto));
   for (const ::onnx::AttributeProto& attribute : proto.attribute()) {
     const bool known = schema != nullptr && schema->attributes().contains(attribute.name());
     if (!known && !node.has_looked_for(attribute.name())) {
-      fail("its attribute '{}' is not supported. Export the model at an older opset",
+      fail("its attribute '{}' is not supported. Export the model without it, or at an older opset",
            attribute.name());
     }
   }
@@ -109,6 +109,9 @@ int opset_for(const ::onnx::NodeProto& node, const Opsets& opsets) {
 }
 
 bool is_newer_than_schemas(const ::onnx::NodeProto& node, int opset) {
+  // ONNX added Attention 25, with its windows, after it had released that opset.
+  if (qualified_op(node) == "Attention" && opset >= 25) return true;
+  if (node.domain() == "com.microsoft") return true;
   const auto& versions = ::onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map();
   return qualified_op(node) == node.op_type() && opset > versions.at("").second;
 }

@@ -7,7 +7,6 @@
 #include "ops/checks.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
-#include "ops/reduce.h"
 
 namespace onnxtrain::ops {
 namespace {
@@ -19,21 +18,8 @@ const CellLayout& layout_in(const Attrs& attrs) {
   return layout_of(static_cast<Cell>(attrs.ints[0]));
 }
 
-// The parts along the first axis. Cutting by halves keeps the gradient, which pads each part back
-// to what it was cut from, from growing with the square of their number.
-Values unstack(Value x) {
-  const int64_t count = x.dim(0).pin();
-  if (count <= 1) return count == 0 ? Values() : Values{squeeze(x, {0})};
-  Values parts = unstack(slice_axis(x, 0, 0, count / 2));
-  std::ranges::copy(unstack(slice_axis(x, 0, count / 2, count - count / 2)),
-                    std::back_inserter(parts));
-  return parts;
-}
-
-// Matrices as one array of `type`.
-Value stack(Graph& graph, const Values& matrices, const Type& type) {
-  if (matrices.empty()) return broadcast(scalar(graph, 0, type.dtype), type.shape);
-  return reshape(concat(matrices, 0), type.shape);
+Value stack_steps(Graph& graph, const Values& steps, const Type& type) {
+  return steps.empty() ? broadcast(scalar(graph, 0, type.dtype), type.shape) : stack(steps, 0);
 }
 
 // The rows of the weights or the bias that make a stage's gates.
@@ -106,8 +92,8 @@ Values unroll(const Values& inputs, const Attrs& attrs, const CellVariant& varia
   const Types types = infer_recurrence(inputs, attrs);
   const CellLayout& layout = layout_in(attrs);
   const Dim width = inputs[1].dim(1);
-  const Values given = unstack(inputs[0]);
-  const Values active = unstack(unsqueeze(inputs[2], -1));
+  const Values given = unstack(inputs[0], 0);
+  const Values active = unstack(unsqueeze(inputs[2], -1), 0);
   Values states{inputs[4]};
   Values saved;
   for (size_t t = 0; t < given.size(); ++t) {
@@ -124,8 +110,7 @@ Values unroll(const Values& inputs, const Attrs& attrs, const CellVariant& varia
     states.push_back(where(active[t], step.join(kAfter, layout.states), states[t]));
     saved.push_back(step.join(kSaved, layout.saved));
   }
-  Graph& graph = inputs[0].graph();
-  return {stack(graph, states, types[0]), stack(graph, saved, types[1])};
+  return {stack(states, 0), stack_steps(inputs[0].graph(), saved, types[1])};
 }
 
 Values unroll_backward(const Values& inputs, const Attrs& attrs) {
@@ -133,11 +118,11 @@ Values unroll_backward(const Values& inputs, const Attrs& attrs) {
   const CellLayout& layout = layout_in(attrs);
   const CellArray product_grad = layout.scales_product ? kProductGrad : kGivenGrad;
   const Dim width = inputs[1].dim(1);
-  const Values active = unstack(unsqueeze(inputs[2], -1));
-  const Values states = unstack(inputs[3]);
-  const Values saved = unstack(inputs[4]);
+  const Values active = unstack(unsqueeze(inputs[2], -1), 0);
+  const Values states = unstack(inputs[3], 0);
+  const Values saved = unstack(inputs[4], 0);
   const CellVariant usual;
-  Values state_grads = unstack(inputs[0]);
+  Values state_grads = unstack(inputs[0], 0);
   Values given_grads(saved.size());
   Values product_grads(saved.size());
   for (size_t t = saved.size(); t-- > 0;) {
@@ -158,8 +143,8 @@ Values unroll_backward(const Values& inputs, const Attrs& attrs) {
     product_grads[t] = step.join(product_grad, layout.gates);
   }
   Graph& graph = inputs[0].graph();
-  Values results{state_grads[0], stack(graph, given_grads, types[1])};
-  if (layout.scales_product) results.push_back(stack(graph, product_grads, types[2]));
+  Values results{state_grads[0], stack_steps(graph, given_grads, types[1])};
+  if (layout.scales_product) results.push_back(stack_steps(graph, product_grads, types[2]));
   return results;
 }
 

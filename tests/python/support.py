@@ -7,6 +7,8 @@ import onnx
 import onnxruntime
 import torch
 
+from onnxtrain import backend
+
 
 def parse(graph, opset=17, **initializers):
     """A model from ONNX's text format, with these arrays as initializers."""
@@ -100,3 +102,53 @@ def in_module_terms(gradients, path):
             path = [scope for scope, child in pairs if not child.startswith(scope + ".")]
             folded[node.input[1]] = ".".join([*path, "weight"])
     return {folded.get(name, name): g.T if name in folded else g for name, g in gradients.items()}
+
+
+def one_node(op, inputs, outputs=("y",), opset=21, **attributes):
+    """A model of one node, and its inputs. An input of None, or an output of "", is absent."""
+    domain, _, name = op.rpartition(".")
+    given = {f"input{i}": np.asarray(x) for i, x in enumerate(inputs) if x is not None}
+    names = ["" if x is None else f"input{i}" for i, x in enumerate(inputs)]
+    types = {key: onnx.helper.np_dtype_to_tensor_dtype(x.dtype) for key, x in given.items()}
+    graph = onnx.helper.make_graph(
+        [onnx.helper.make_node(name, names, outputs, domain=domain, **attributes)],
+        name,
+        [onnx.helper.make_tensor_value_info(key, types[key], x.shape) for key, x in given.items()],
+        [onnx.ValueInfoProto(name=output) for output in outputs if output],
+    )
+    imports = [onnx.helper.make_opsetid("", opset), onnx.helper.make_opsetid("com.microsoft", 1)]
+    return onnx.helper.make_model(graph, opset_imports=imports, ir_version=9), given
+
+
+def run_node(op, inputs, outputs=("y",), **attributes):
+    model, given = one_node(op, inputs, outputs, **attributes)
+    return backend.prepare(model).run(given)
+
+
+def assert_node_matches_onnxruntime(op, inputs, outputs=("y",), **attributes):
+    model, given = one_node(op, inputs, outputs, **attributes)
+    expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, given)
+    for ours, theirs in zip(backend.prepare(model).run(given), expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=2e-5, strict=True)
+
+
+def assert_node_gradients(op, inputs, outputs=("y",), **attributes):
+    """The float32 gradients, along a random direction, against float64 finite differences."""
+    model, given = one_node(op, inputs, outputs, **attributes)
+    wide = [x.astype(float) if x is not None and x.dtype == np.float32 else x for x in inputs]
+    wide_model, wide_given = one_node(op, wide, outputs, **attributes)
+    exact = backend.prepare(wide_model)
+    weights = [
+        normal(*y.shape, seed=7) if y.dtype.kind == "f" else None for y in exact.run(wide_given)
+    ]
+
+    def total(name, step):
+        results = exact.run(wide_given | {name: wide_given[name] + step})
+        return sum(np.sum(y * w) for y, w in zip(results, weights, strict=True) if w is not None)
+
+    gradients = backend.prepare(model).gradients(given, weights)
+    for (name, x), gradient in zip(given.items(), gradients, strict=True):
+        if x.dtype == np.float32:
+            step = normal(*x.shape, seed=8).astype(float) * 1e-6
+            change = (total(name, step) - total(name, -step)) / 2
+            assert abs(np.sum(gradient * step) - change) < 1e-10 * max(np.linalg.norm(gradient), 1)

@@ -52,6 +52,7 @@ HWY_INLINE Vector RoundDown(Vector a) { return hn::Floor(a); }
 HWY_INLINE Vector RoundToEven(Vector a) { return hn::Round(a); }
 HWY_INLINE Vector SquareRoot(Vector a) { return hn::Sqrt(a); }
 HWY_INLINE Vector Exponential(Vector a) { return exponential(a); }
+HWY_INLINE Vector HyperbolicTangent(Vector a) { return hyperbolic_tangent(a); }
 HWY_INLINE Vector ErrorFunction(Vector a) { return error_function(a); }
 
 HWY_INLINE Vector Logarithm(Vector a) {
@@ -63,13 +64,6 @@ HWY_INLINE Vector Logarithm(Vector a) {
 HWY_INLINE Vector LogarithmOfOnePlus(Vector a) {
   const Vector u = a + K(1);
   return Select(Either(u == K(1), u == K(kInfinity)), a, Logarithm(u) * (a / (u - K(1))));
-}
-
-HWY_INLINE Vector HyperbolicTangent(Vector a) {
-  const Vector square = a * a;
-  const Vector series = a * polynomial(square, 62.0 / 2835, -17.0 / 315, 2.0 / 15, -1.0 / 3, 1);
-  const Vector decay = exponential(hn::Abs(a) * K(-2));
-  return Select(square < K(0.1), series, hn::CopySign((K(1) - decay) / (K(1) + decay), a));
 }
 
 HWY_INLINE Vector Sine(Vector a) {

@@ -1,6 +1,5 @@
-#include <numbers>
-
 #include "base/error.h"
+#include "onnx/activations.h"
 #include "onnx/node.h"
 #include "ops/elementwise.h"
 
@@ -10,14 +9,14 @@ namespace {
 
 using namespace ops;
 
-using Activation = Value (*)(Value x, const OnnxNode& node);
+using Formula = Value (*)(Value x, const OnnxNode& node);
 
-template <Activation kActivation>
+template <Formula kActivation>
 Results plain(const OnnxNode& node) {
   return {kActivation(node.input(0), node)};
 }
 
-template <Activation kActivation>
+template <Formula kActivation>
 Results gated(const OnnxNode& node) {
   return {kActivation(node.input(0), node) * node.input(1)};
 }
@@ -31,38 +30,26 @@ Value gelu_of(Value x, const OnnxNode& node) {
   const std::string form = node.string("approximate", "none");
   if (form == "none") return gelu(x);
   if (form != "tanh") fail("approximate is '{}', but must be 'none' or 'tanh'", form);
-  return x *
-         sigmoid((x + x * x * x * 0.044715) * (2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi));
+  return approximate_gelu(x);
 }
 
 Value swish(Value x, const OnnxNode& node) { return x * sigmoid(x * node.real("alpha", 1)); }
 
-Value leaky(Value x, Operand slope) { return where(less(0, x), x, x * slope); }
 Value leaky_relu(Value x, const OnnxNode& node) { return leaky(x, node.real("alpha", 0.01)); }
 Value parametric_relu(Value x, const OnnxNode& node) { return leaky(x, node.input(1)); }
-
-// The exponential never sees a large input, whose overflow would reach the gradient.
-Value exponential_unit(Value x, double alpha, double width) {
-  const Value positive = less(0, x);
-  return where(positive, x, expm1(where(positive, 0, x) / width) * alpha);
-}
 
 Value elu(Value x, const OnnxNode& node) { return exponential_unit(x, node.real("alpha", 1), 1); }
 Value celu(Value x, const OnnxNode& node) {
   return exponential_unit(x, node.real("alpha", 1), node.real("alpha", 1));
 }
 Value selu(Value x, const OnnxNode& node) {
-  return exponential_unit(x, node.real("alpha", 1.6732632423543772), 1) *
-         node.real("gamma", 1.0507009873554805);
+  return exponential_unit(x, node.real("alpha", kSeluAlpha), 1) * node.real("gamma", kSeluGamma);
 }
 
-Value unit_clamp(Value x) { return where(less_equal(1, x), 1, relu(x)); }
 Value hard_sigmoid(Value x, const OnnxNode& node) {
   return unit_clamp(x * node.real("alpha", 0.2) + node.real("beta", 0.5));
 }
-Value hard_swish(Value x) { return x * unit_clamp(x * (1.0 / 6) + 0.5); }
 Value mish(Value x) { return x * tanh(softplus(x)); }
-Value soft_sign(Value x) { return x / (1 + abs(x)); }
 Value thresholded_relu(Value x, const OnnxNode& node) {
   return where(less(node.real("alpha", 1), x), x, 0);
 }

@@ -1,8 +1,7 @@
 #include "ops/recurrent.h"
 
-#include <cctype>
-
 #include "base/error.h"
+#include "onnx/activations.h"
 #include "onnx/node.h"
 #include "ops/checks.h"
 #include "ops/indexing.h"
@@ -16,49 +15,6 @@ namespace {
 
 using namespace ops;
 
-struct ActivationKind {
-  std::string_view name;
-  Value (*apply)(Value x, double alpha, double beta);
-  // The defaults, for those that it takes.
-  std::optional<double> alpha{};
-  std::optional<double> beta{};
-};
-
-constexpr std::array<ActivationKind, 11> kActivations{{
-    {"Relu", [](Value x, double, double) { return relu(x); }},
-    {"Tanh", [](Value x, double, double) { return tanh(x); }},
-    {"Sigmoid", [](Value x, double, double) { return sigmoid(x); }},
-    {"Affine", [](Value x, double a, double b) { return x * a + b; }, 1, 0},
-    {"LeakyRelu", [](Value x, double a, double) { return where(less(x, 0), x * a, x); }, 0.01},
-    {"ThresholdedRelu", [](Value x, double a, double) { return where(less(a, x), x, 0); }, 1},
-    {"ScaledTanh", [](Value x, double a, double b) { return tanh(x * b) * a; }, 1, 1},
-    {"HardSigmoid", [](Value x, double a, double b) { return minimum(relu(x * a + b), 1); }, 0.2,
-     0.5},
-    {"Elu",
-     [](Value x, double a, double) { return where(less(x, 0), (exp(minimum(x, 0)) - 1) * a, x); },
-     1},
-    {"Softsign", [](Value x, double, double) { return x / (abs(x) + 1); }},
-    {"Softplus", [](Value x, double, double) { return softplus(x); }},
-}};
-
-struct Activation {
-  const ActivationKind* kind;
-  double alpha;
-  double beta;
-
-  Value operator()(Value x) const { return kind->apply(x, alpha, beta); }
-};
-
-const ActivationKind& find_activation(const std::string& name) {
-  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
-  Names known;
-  for (const ActivationKind& kind : kActivations) {
-    if (std::ranges::equal(kind.name, name, {}, lower, lower)) return kind;
-    known.emplace_back(kind.name);
-  }
-  fail("'{}' is not an activation. Use one of {}", name, join(known));
-}
-
 // Those of every direction. Each takes the next alpha and the next beta only if it has a use for
 // it.
 std::vector<Activation> activations_of(const OnnxNode& node, const Names& usual,
@@ -70,28 +26,17 @@ std::vector<Activation> activations_of(const OnnxNode& node, const Names& usual,
   if (std::ssize(names) < std::ssize(usual) * directions) {
     fail("needs {} activations for each direction, but has {} in all", usual.size(), names.size());
   }
-  std::vector<double> alphas = node.reals("activation_alpha");
-  std::vector<double> betas = node.reals("activation_beta");
-  const auto take = [](std::vector<double>& given, std::optional<double> fallback) {
-    if (!fallback || given.empty()) return fallback.value_or(0);
-    const double first = given.front();
-    given.erase(given.begin());
-    return first;
-  };
+  const std::vector<double> alphas = node.reals("activation_alpha");
+  const std::vector<double> betas = node.reals("activation_beta");
+  auto alpha = alphas.begin();
+  auto beta = betas.begin();
   std::vector<Activation> activations;
   for (const std::string& name : names) {
-    const ActivationKind& kind = find_activation(name);
-    activations.push_back({&kind, take(alphas, kind.alpha), take(betas, kind.beta)});
+    Activation& activation = activations.emplace_back(find_activation(name));
+    if (activation.alpha && alpha != alphas.end()) activation.alpha = *alpha++;
+    if (activation.beta && beta != betas.end()) activation.beta = *beta++;
   }
   return activations;
-}
-
-Value reverse_steps(Value x) {
-  Dims starts(x.rank());
-  Shape steps(x.rank(), 1);
-  starts[0] = x.dim(0) - 1;
-  steps[0] = -1;
-  return holds_equal(x.dim(0), 0) ? x : slice(x, starts, x.shape(), steps);
 }
 
 // A node of any of the three ops. Inside, the steps are always the first axis.
@@ -131,8 +76,7 @@ class Layer {
       const Value last = slice_axis(states, 0, x_.dim(0), 1);
       for (int64_t i = 0; i < layout_.states; ++i) parts[1 + i].push_back(slot(last, i));
     }
-    for (Value& hidden : parts[0]) hidden = unsqueeze(hidden, 1);
-    const Value y = concat(parts[0], 1);
+    const Value y = stack(parts[0], 1);
     Results results{node_.flag("layout") ? move_axis(y, 2, 0) : y};
     for (int64_t i = 0; i < layout_.states; ++i) {
       results.emplace_back(swap_if_batch_first(concat(parts[1 + i], 0)));
@@ -145,7 +89,7 @@ class Layer {
   Value slot(Value x, int64_t index) const { return slice_axis(x, -1, width_ * index, width_); }
 
   Value in_order(Value x, int64_t direction) const {
-    return direction == 1 || direction_ == "reverse" ? reverse_steps(x) : x;
+    return direction == 1 || direction_ == "reverse" ? flip(x, 0) : x;
   }
 
   Value active_steps() const {
@@ -205,13 +149,12 @@ class Layer {
   // Nothing where the kernel serves.
   std::optional<CellVariant> variant(int64_t direction) const {
     const auto own = std::span(activations_).subspan(direction * usual_.size(), usual_.size());
-    const auto name_of = [](const Activation& activation) { return activation.kind->name; };
     CellVariant variant{.couples_forget = node_.flag("input_forget")};
     if (node_.has_input(7)) {
       variant.peepholes = reshape(part(7, direction, {width_ * 3}, "peepholes"), {3, width_});
     }
-    if (std::ranges::equal(own, usual_, {}, name_of) && !node_.has("clip") && !variant.peepholes &&
-        !variant.couples_forget) {
+    if (std::ranges::equal(own, usual_, {}, &Activation::name) && !node_.has("clip") &&
+        !variant.peepholes && !variant.couples_forget) {
       return std::nullopt;
     }
     variant.gate = clipped(own[0]);
