@@ -18,8 +18,8 @@ from torch import nn
 
 import onnxtrain
 
-EPOCHS = 4
-BATCH_SIZE = 128
+EPOCHS = 5
+BATCH_SIZE = 64
 LEARNING_RATE = 1e-3
 
 Split = tuple[np.ndarray, np.ndarray]
@@ -36,9 +36,9 @@ def read_split(folder: Path, prefix: str) -> Split:
 
 def network() -> nn.Module:
     return nn.Sequential(
-        *(nn.Conv2d(1, 16, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
-        *(nn.Conv2d(16, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
-        *(nn.Flatten(), nn.Linear(32 * 7 * 7, 128), nn.ReLU(), nn.Linear(128, 10)),
+        *(nn.Conv2d(1, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(32, 64, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Linear(64 * 7 * 7, 128), nn.ReLU(), nn.Linear(128, 10)),
     )
 
 

@@ -135,7 +135,8 @@ Traced convert(Value x, int64_t element_type, const Rounding& rounding) {
   if (is_float(format->working))
     return typed(round_float(cast(x, DType::kFloat32), *format, rounding), element_type);
   const auto [least, greatest] = integer_range(element_type);
-  if (is_float(x.dtype())) return typed(minimum(maximum(x, least), greatest), element_type);
+  // ONNX leaves a float that is out of range undefined, and its reference gives zero.
+  if (is_float(x.dtype())) x = where(logical_and(less(least - 1, x), less(x, greatest + 1)), x, 0);
   return typed(bit_and(cast(x, DType::kInt64) - least, (1 << format->bits) - 1) + least,
                element_type);
 }

@@ -18,6 +18,7 @@ EXCLUDED = {
     "ai_onnx_ml": "ai.onnx.ml is out of scope",
     "^test_(adagrad|adam|momentum|nesterov)": "optimizers as graph nodes are not part of a model",
     "bernoulli|training_dropout(_default)?(_mask)?$": "it expects the draws of NumPy's generator",
+    "dft_inverse(_opset19)?$": "where zero is exact, it expects 2e-7 with a tolerance of 1e-7",
     "dequantizepacked": "the GGUF block formats are not built",
     "logsoftmax_small.*expanded": "as written, its sum rounds away the terms that it tests",
 }

@@ -58,3 +58,9 @@ def test_the_demo_learns():
     demo = [sys.executable, ROOT / "examples" / "digits.py"]
     output = subprocess.run(demo, capture_output=True, text=True, check=True).stdout
     assert float(re.search(r"([\d.]+)%", output)[1]) > 97
+
+
+def test_the_page_of_operators_is_current():
+    generated = subprocess.check_output("operators_page", text=True)
+    remedy = "./dev run operators_page > docs/operators.md"
+    assert (ROOT / "docs" / "operators.md").read_text() == generated, remedy

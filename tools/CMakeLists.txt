@@ -1,0 +1,2 @@
+add_executable(operators_page operators_page.cc)
+target_link_libraries(operators_page PRIVATE onnxtrain_engine)
