@@ -1,6 +1,6 @@
 #include "onnx/uses.h"
 
-#include <onnx/defs/schema.h>
+#include <onnx/onnx_pb.h>
 
 #include "base/dtype.h"
 #include "onnx/tensors.h"
@@ -16,16 +16,60 @@ bool passes_gradient(const ::onnx::NodeProto& node, int input) {
     return to != node.attribute().end() &&
            is_float(dtype_from_onnx(to->i()).value_or(DType::kBool));
   }
-  // ONNX calls the bounds of Clip and the fill of Pad not differentiable, but they are.
-  if (op == "Clip" || op == "Pad") return true;
-  if (op == "Range" || op == "Floor" || op == "Ceil" || op == "Round" || op == "Sign" ||
-      op.ends_with("Like")) {
-    return op == "CastLike" && input == 0;
-  }
-  const ::onnx::OpSchema* schema = ::onnx::OpSchemaRegistry::Schema(node.op_type(), node.domain());
-  if (schema == nullptr || schema->inputs().empty()) return true;
-  const auto& formal = schema->inputs()[std::min<size_t>(input, schema->inputs().size() - 1)];
-  return formal.GetDifferentiationCategory() != ::onnx::OpSchema::NonDifferentiable;
+  // ONNX's schemas have such marks too, but deny a gradient to much that has one, such as an LSTM's
+  // initial state. Integers need no mention here: the ops that make them from floats do.
+  static const std::set<std::string> kPassNone = {"And",
+                                                  "ArgMax",
+                                                  "ArgMin",
+                                                  "Bernoulli",
+                                                  "BitCast",
+                                                  "BitShift",
+                                                  "BitwiseAnd",
+                                                  "BitwiseNot",
+                                                  "BitwiseOr",
+                                                  "BitwiseXor",
+                                                  "BlackmanWindow",
+                                                  "Ceil",
+                                                  "ConstantOfShape",
+                                                  "DynamicQuantizeLinear",
+                                                  "Equal",
+                                                  "EyeLike",
+                                                  "Floor",
+                                                  "Greater",
+                                                  "GreaterOrEqual",
+                                                  "HammingWindow",
+                                                  "HannWindow",
+                                                  "Hardmax",
+                                                  "IsInf",
+                                                  "IsNaN",
+                                                  "Less",
+                                                  "LessOrEqual",
+                                                  "MelWeightMatrix",
+                                                  "Multinomial",
+                                                  "NonMaxSuppression",
+                                                  "NonZero",
+                                                  "Pack",
+                                                  "QLinearConv",
+                                                  "QLinearMatMul",
+                                                  "QuantizeLinear",
+                                                  "RandomNormalLike",
+                                                  "RandomUniformLike",
+                                                  "Range",
+                                                  "Round",
+                                                  "Shape",
+                                                  "Sign",
+                                                  "Size",
+                                                  "Unpack"};
+  static const std::set<std::string> kPassOnlyFirst = {"CastLike",
+                                                       "Dropout",
+                                                       "MaxRoiPool",
+                                                       "NegativeLogLikelihoodLoss",
+                                                       "Resize",
+                                                       "RoiAlign",
+                                                       "SoftmaxCrossEntropyLoss",
+                                                       "Upsample"};
+  if (op == "OneHot") return input == 2;
+  return !kPassNone.contains(op) && (input == 0 || !kPassOnlyFirst.contains(op));
 }
 
 }  // namespace

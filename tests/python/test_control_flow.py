@@ -160,3 +160,17 @@ def test_text_is_refused_only_where_the_loss_needs_it():
     assert onnxtrain.Trainer(model, "mse", output="y").train_step(-WEIGHTS, 0 * WEIGHTS) == 0
     with pytest.raises(onnxtrain.Error, match="StringConcat"):
         onnxtrain.Trainer(model, "mse", output="words")
+
+
+def test_a_weight_behind_a_fourier_transform_trains():
+    graph = """net (float[n, 4] x) => (float cost) <int64[1] last = {-1}> {
+        y = MatMul(x, w)
+        signal = Unsqueeze(y, last)
+        spectrum = DFT(signal)
+        cost = ReduceSumSquare<keepdims = 0>(spectrum)
+    }"""
+    assert_trains_like(
+        parse(graph, w=WEIGHTS),
+        lambda w, x: torch.fft.fft(x @ w).abs().square().sum(),
+        batches(2, 3),
+    )

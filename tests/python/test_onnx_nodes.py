@@ -92,16 +92,18 @@ def is_float(port):
     return inner.tensor_type.elem_type in FLOATS
 
 
+# The float inputs that set a shape or a rate, and so have no derivative.
+SETTINGS = {"Dropout": [1], "OneHot": [0, 1], "Range": [0, 1, 2], "Resize": [1, 2], "Upsample": [1]}
+
+
 def varied_inputs(name):
-    """The float inputs, without those that ONNX marks as settings with no derivative."""
     direct = ALL_CASES.get(re.sub(r"_expanded(_ver\d+)?$", "", name), ALL_CASES[name]).model.graph
-    settings = set()
-    for node in direct.node:
-        for value, formal in zip(
-            node.input, onnx.defs.get_schema(node.op_type, node.domain).inputs, strict=False
-        ):
-            if formal.differentiation_category.name == "NonDifferentiable":
-                settings.add(value)
+    settings = {
+        value
+        for node in direct.node
+        for i, value in enumerate(node.input)
+        if i in SETTINGS.get(node.op_type, [])
+    }
     return [
         i for i, port in enumerate(direct.input) if is_float(port) and port.name not in settings
     ]
