@@ -3,10 +3,11 @@
 #include "cpu/depthwise.h"
 #include "cpu/gemm.h"
 #include "cpu/kernels.h"
+#include "cpu/narrow_conv.h"
 #include "cpu/patches.h"
 
 // The three convolutions as matrix products, with one product in the batch for each group.
-// Groups of one channel have kernels of their own.
+// Groups of one or a few channels have kernels of their own.
 namespace onnxtrain::cpu {
 namespace {
 
@@ -30,12 +31,6 @@ struct Conv {
   int64_t output_pixels() const { return images * WindowSizes::volume(window.output); }
 
   bool is_depthwise() const { return inputs == 1 && outputs == 1; }
-  TapSweep forward_sweep(ThreadPool& pool) const {
-    return {{Stencil::forward(window, 1)}, images, pool};
-  }
-  TapSweep transposed_sweep(ThreadPool& pool) const {
-    return {Stencil::transposed(window, 1), images, pool};
-  }
 };
 
 // Whether the patches are the image itself, as for a 1x1 kernel.
@@ -166,7 +161,9 @@ class InputGrad final : public Operands {
 
 Kernel prepare_forward(const Signature& signature, ThreadPool& pool) {
   const Conv conv(signature, signature.inputs[0], signature.outputs[0]);
-  if (conv.is_depthwise()) return prepare_depthwise(conv.forward_sweep(pool), signature);
+  if (conv.is_depthwise()) return prepare_depthwise(signature, /*transposed=*/false, pool);
+  if (is_narrow(conv.outputs) && !is_pointwise(conv.patches))
+    return prepare_narrow_conv(signature, /*transposed=*/false, pool);
   const Gemm gemm({conv.window.groups, conv.output_pixels(), conv.outputs, conv.patches.columns()},
                   row_access(conv.patches), pool);
   const bool biased = signature.inputs.size() > 2;
@@ -178,8 +175,8 @@ Kernel prepare_forward(const Signature& signature, ThreadPool& pool) {
 
 Kernel prepare_weight_grad(const Signature& signature, ThreadPool& pool) {
   const Conv conv(signature, signature.inputs[0], signature.inputs[1]);
-  if (conv.is_depthwise())
-    return prepare_depthwise_weight_grad(conv.forward_sweep(pool), signature);
+  if (conv.is_depthwise()) return prepare_depthwise_weight_grad(signature, pool);
+  if (is_narrow(conv.outputs)) return prepare_narrow_weight_grad(signature, pool);
   const Gemm gemm({conv.window.groups, conv.patches.columns(), conv.outputs, conv.output_pixels()},
                   LeftAccess::kGatherColumns, pool);
   return {[=](Buffers buffers, std::byte* scratch) {
@@ -190,7 +187,9 @@ Kernel prepare_weight_grad(const Signature& signature, ThreadPool& pool) {
 
 Kernel prepare_input_grad(const Signature& signature, ThreadPool& pool) {
   const Conv conv(signature, signature.outputs[0], signature.inputs[0]);
-  if (conv.is_depthwise()) return prepare_depthwise(conv.transposed_sweep(pool), signature);
+  if (conv.is_depthwise()) return prepare_depthwise(signature, /*transposed=*/true, pool);
+  if (is_narrow(conv.inputs) && !is_pointwise(conv.patches))
+    return prepare_narrow_conv(signature, /*transposed=*/true, pool);
   std::vector<std::pair<Stencil, Gemm>> phases;
   int64_t scratch_bytes = 0;
   for (const Stencil& phase : Stencil::transposed(conv.window, conv.outputs)) {

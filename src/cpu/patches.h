@@ -70,6 +70,10 @@ struct Stencil {
   // zeros are multiplied.
   static std::vector<Stencil> transposed(const ops::WindowSizes& window, int64_t channels);
 
+  static std::vector<Stencil> of(const ops::WindowSizes& window, int64_t channels, bool transpose) {
+    return transpose ? transposed(window, channels) : std::vector{forward(window, channels)};
+  }
+
   int64_t kernel_tap(const Triple& tap) const {
     return position(0, tap, kernel, first_tap, tap_step);
   }

@@ -67,21 +67,16 @@ Kernel prepare_max_unpool(const Signature& signature, ThreadPool& pool) {
   }};
 }
 
-Kernel prepare_sum_pool(const Signature& signature, ThreadPool& pool) {
-  const Pooling p(signature);
-  return prepare_depthwise({{Stencil::forward(p.window, p.channels)}, p.images, pool}, signature);
-}
-
-Kernel prepare_sum_unpool(const Signature& signature, ThreadPool& pool) {
-  const Pooling p(signature);
-  return prepare_depthwise({Stencil::transposed(p.window, p.channels), p.images, pool}, signature);
+template <bool kTransposed>
+Kernel prepare_sums(const Signature& signature, ThreadPool& pool) {
+  return prepare_depthwise(signature, kTransposed, pool);
 }
 
 const bool kAdded = add_kernels({
     {ONNXTRAIN_FOR_OP(kMaxPool), prepare_max_pool},
     {ONNXTRAIN_FOR_OP(kMaxUnpool), prepare_max_unpool},
-    {ONNXTRAIN_FOR_OP(kSumPool), prepare_sum_pool},
-    {ONNXTRAIN_FOR_OP(kSumUnpool), prepare_sum_unpool},
+    {ONNXTRAIN_FOR_OP(kSumPool), prepare_sums<false>},
+    {ONNXTRAIN_FOR_OP(kSumUnpool), prepare_sums<true>},
 });
 
 }  // namespace

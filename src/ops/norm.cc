@@ -104,7 +104,7 @@ Values decompose_batch_norm(const Values& inputs, const Attrs& attrs) {
 // Two sweeps over the image: one for both sums, and one for the result.
 Values batch_norm_gradient(const Backward& backward) {
   const Value x = backward.input(0);
-  const Value g = backward.gradient();
+  const Value g = backward.gradient() ? backward.gradient() : full_like(x, 0);
   const Value mean = backward.output(1);
   const Value sum = reduce_sum(g, row_axes(x));
   const Value centered_sum = reduce_sum(g * (x - mean), row_axes(x));
@@ -117,7 +117,11 @@ Values batch_norm_gradient(const Backward& backward) {
   const Value offset = bias_gradient / rows;
   const Value gain = backward.input(1) * inverse_deviation;
   // Written as mean - x, or the first sweep would store its x - mean for this one.
-  return {(g - offset + (mean - x) * slope) * gain, scale_gradient, bias_gradient};
+  Value dx = (g - offset + (mean - x) * slope) * gain;
+  if (const Value of_mean = backward.gradients[1]) dx = dx + of_mean / rows;
+  if (const Value of_variance = backward.gradients[2])
+    dx = dx - (mean - x) * (of_variance * 2 / rows);
+  return {dx, scale_gradient, bias_gradient};
 }
 
 Values sample_inputs(Sampler& sampler) {
@@ -236,7 +240,8 @@ const Op& kBatchNorm = define({
     .decompose = decompose_batch_norm,
     .example = [](Sampler& s) -> Values {
       const Values inputs = sample_inputs(s);
-      return {batch_norm(inputs[0], inputs[1], inputs[2], 1e-2).y};
+      const auto [y, mean, variance] = batch_norm(inputs[0], inputs[1], inputs[2], 1e-2);
+      return s.pick(0, 1) == 0 ? Values{y} : Values{mean, variance};
     },
 });
 

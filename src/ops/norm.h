@@ -2,8 +2,8 @@
 
 #include "ir/op.h"
 
-// Normalisation composites. `scale` and `bias` are vectors along the last axis. Only the first
-// output carries a gradient: the statistics are for the backward pass and for running averages.
+// Normalisation composites. `scale` and `bias` are vectors along the last axis. Statistics are
+// for the backward pass and carry no gradient, except batch normalisation's, which ONNX outputs.
 namespace onnxtrain::ops {
 
 extern const Op& kLayerNorm;      // x, scale, bias -> y, mean, 1 / deviation. floats: epsilon

@@ -132,6 +132,27 @@ def test_depthwise_conv(multiplier, shape, stride):
     )
 
 
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "groups"), [(3, 40, 1), (40, 3, 1), (4, 4, 5), (9, 16, 2)]
+)
+@pytest.mark.parametrize(
+    ("shape", "stride"), [((700,), 1), ((2, 1100), 2), ((31, 30), 3), ((4, 5, 6), 1)]
+)
+def test_conv_with_few_channels(inputs, outputs, groups, shape, stride):
+    rank = len(shape)
+    weights = normal(outputs * groups, inputs, *[3] * rank)
+    check(
+        "Conv",
+        [normal(2, inputs * groups, *shape), weights, normal(outputs * groups)],
+        lambda x, w, b: getattr(F, f"conv{rank}d")(x, w, b, stride, 3, 2, groups),
+        (0, 1, 2),
+        strides=[stride] * rank,
+        pads=[3] * 2 * rank,
+        dilations=[2] * rank,
+        group=groups,
+    )
+
+
 def deform_conv(x, weights, offsets, bias, mask):
     """For the window of the test below, with one `grid_sample` for each tap."""
     rows, columns = torch.meshgrid(torch.arange(4) * 2 - 1, torch.arange(6), indexing="ij")
@@ -215,6 +236,18 @@ def test_max_pool_indices(storage_order):
     model = model_of("Add", [normal(2, 3, 4, 5, 6)], before=[pool, gate])
     model.graph.node[-1].input.append("y")
     assert_gives(model, run_in_onnxruntime(model, ONE))
+
+
+def test_max_unpool_does_not_add_up_overlapping_windows():
+    pooled, places = F.max_pool2d(torch.from_numpy(normal(2, 3, 7, 7)), 3, 2, return_indices=True)
+    planes = np.arange(6).reshape(2, 3, 1, 1)
+    check(
+        "MaxUnpool",
+        [pooled.numpy(), places.numpy() + planes * 49],
+        lambda x, _: F.max_unpool2d(x, places, 3, 2),
+        kernel_shape=[3, 3],
+        strides=[2, 2],
+    )
 
 
 @pytest.mark.parametrize("size", [(11, 17), (3, 4), (1, 20)])

@@ -41,17 +41,9 @@ HWY_INLINE void finish(Vector sum, const TileRow& tiles, int row, int64_t column
   kWhole ? hn::StoreU(sum, kFloats, c) : hn::StoreN(sum, kFloats, c, count);
 }
 
-// The one micro-kernel.
-template <int kRows, int kVectors, bool kWhole>
-HWY_INLINE void multiply_tile(const TileRow& tiles, int64_t column) {
-  Vector sums[kRows][kVectors];
-  UNROLLED for (int row = 0; row < kRows; ++row) {
-    UNROLLED for (int v = 0; v < kVectors; ++v) sums[row][v] = hn::Zero(kFloats);
-    for (int64_t at = 0; at < kVectors * kLanes; at += 16)
-      hwy::Prefetch(tiles.c[row] + column + at);
-  }
-  const float* a = tiles.a;
-  const float* b = tiles.b + column * tiles.depth;
+template <int kRows, int kVectors>
+HWY_INLINE void add_products(const TileRow& tiles, const float* a, const float* b,
+                             Vector (&sums)[kRows][kVectors]) {
   const int64_t row_stride = tiles.a_row_stride;
   const int64_t depth_stride = tiles.a_depth_stride;
   _Pragma("GCC unroll 2") for (int64_t left = tiles.depth; left > 0; --left) {
@@ -65,6 +57,21 @@ HWY_INLINE void multiply_tile(const TileRow& tiles, int64_t column) {
     }
     a += depth_stride;
     b += kTileColumns;
+  }
+}
+
+// The one micro-kernel.
+template <int kRows, int kVectors, bool kWhole>
+HWY_INLINE void multiply_tile(const TileRow& tiles, int64_t column) {
+  Vector sums[kRows][kVectors];
+  UNROLLED for (int row = 0; row < kRows; ++row) {
+    UNROLLED for (int v = 0; v < kVectors; ++v) sums[row][v] = hn::Zero(kFloats);
+    for (int64_t at = 0; at < kVectors * kLanes; at += 16)
+      hwy::Prefetch(tiles.c[row] + column + at);
+  }
+  for (int64_t i = 0; i < tiles.segments.count; ++i) {
+    add_products(tiles, tiles.a + tiles.segments.a_offsets[i],
+                 tiles.b + column * tiles.depth + tiles.segments.b_offsets[i], sums);
   }
   UNROLLED for (int row = 0; row < kRows; ++row) {
     UNROLLED for (int v = 0; v + 1 < kVectors; ++v) {

@@ -14,6 +14,16 @@ namespace onnxtrain::cpu {
 // 16 registers, and 6x4 with 32.
 constexpr int kTileRows = 6;
 
+// The pieces of A and of B whose products are summed, as offsets. Only a B of one panel may have
+// more than one.
+struct Segments {
+  static constexpr int64_t kNoOffset = 0;
+
+  int64_t count = 1;
+  const int64_t* a_offsets = &kNoOffset;
+  const int64_t* b_offsets = &kNoOffset;
+};
+
 // C = A B, or C += A B, for up to kTileRows rows.
 struct TileRow {
   const float* a;
@@ -26,6 +36,7 @@ struct TileRow {
   std::array<float*, kTileRows> c;
   const float* bias;  // Added to each row, or null.
   bool accumulate;
+  Segments segments{};  // Each has `depth`.
 };
 
 struct Matrix {

@@ -203,10 +203,10 @@ Results lower_local_response_norm(const OnnxNode& node) {
 }
 
 Results lower_mean_variance_norm(const OnnxNode& node) {
-  constexpr double kEpsilon = 1e-9;  // As in the op's standard body.
+  const double epsilon = node.real("epsilon", 1e-9);
   const Shape axes = node.ints("axes", Shape{0, 2, 3});
   const Value centered = node.input(0) - reduce_mean(node.input(0), axes);
-  return {centered / (sqrt(reduce_mean(centered * centered, axes)) + kEpsilon)};
+  return {centered / (sqrt(reduce_mean(centered * centered, axes)) + epsilon)};
 }
 
 const bool kAdded = add_lowerings({

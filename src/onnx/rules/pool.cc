@@ -52,6 +52,19 @@ Results lower_max_pool(const OnnxNode& node) {
   return {y, winner_positions(node, pooled[1], window)};
 }
 
+Results lower_max_unpool(const OnnxNode& node) {
+  const Value x = node.input(0);
+  require_shape(node.input(1), x.shape(), "indices");
+  Dims shape = node.has_input(2)
+                   ? node.sizes_input(2)
+                   : window_onto(node, spatial_shape(x), node.ints("kernel_shape")).input;
+  if (!node.has_input(2)) shape.insert(shape.begin(), {x.dim(0), x.dim(1)});
+  const Value zeros = broadcast(scalar_like(x, 0), shape);
+  const Value indices = check_indices(node.input(1), zeros.size(), {.wraps = false});
+  const auto flat = [](Value values) { return reshape(values, {values.size()}); };
+  return {reshape(scatter(flat(zeros), flat(indices), flat(x), Combine::kReplace), shape)};
+}
+
 // How many elements each window averages, as an image of one channel.
 Value window_counts(const OnnxNode& node, const PaddedWindow& padded) {
   const Value one = scalar_like(node.input(0), 1);
@@ -105,6 +118,7 @@ const bool kAdded = add_lowerings({
     {"GlobalLpPool", lower_global_lp_pool},
     {"LpPool", lower_lp_pool},
     {"MaxPool", lower_max_pool},
+    {"MaxUnpool", lower_max_unpool},
 });
 
 }  // namespace
