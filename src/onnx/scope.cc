@@ -2,6 +2,7 @@
 
 #include <onnx/defs/schema.h>
 
+#include "base/dtype.h"
 #include "base/error.h"
 #include "base/random.h"
 #include "ir/constants.h"
@@ -37,7 +38,8 @@ void check_newer_attributes(const ::onnx::NodeProto& proto, const OnnxNode& node
   }
 }
 
-// Most ops give the type that they take, and their rules need not say so.
+// Most ops give the type that they take, and their rules need not say so. Run as written,
+// each result is rounded to it.
 void inherit_narrow_type(const ::onnx::NodeProto& proto, const OnnxNode& node, Results& outputs) {
   const int source = proto.op_type() == "Where" ? 1 : 0;
   if (!node.has_input(source) || node.traced(source).narrow_type == 0) return;
@@ -46,6 +48,9 @@ void inherit_narrow_type(const ::onnx::NodeProto& proto, const OnnxNode& node, R
     if (output.tensor && output.narrow_type == 0 &&
         output.tensor.dtype() == node.input(source).dtype()) {
       output.narrow_type = node.traced(source).narrow_type;
+      const bool half = is_half(dtype_from_onnx(output.narrow_type).value_or(DType::kBool));
+      if (half && node.tracing().mode == Tracing::Mode::kAsWritten)
+        output = convert(output.tensor, output.narrow_type);
     }
   }
 }

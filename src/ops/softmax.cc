@@ -59,7 +59,11 @@ const Op& kSoftmaxGrad = define({
     .decompose = [](const Values& inputs, const Attrs&) -> Values {
       const Value y = inputs[0];
       const Value g = inputs[1];
-      return {y * (g - reduce_sum(g * y, {-1}))};
+      // A fully masked row is NaN. Where the model hides that, its gradient is zero and stays so.
+      const auto times_y = [y](Value gradient) {
+        return where(equal(gradient, 0), 0, y * gradient);
+      };
+      return {times_y(g - reduce_sum(times_y(g), {-1}))};
     },
     .example =
         [](Sampler& s) {

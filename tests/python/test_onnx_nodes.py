@@ -81,6 +81,10 @@ def widen(message):
     elif isinstance(message, onnx.AttributeProto) and message.name in TYPE_ATTRIBUTES:
         message.i = onnx.TensorProto.DOUBLE if message.i in FLOATS else message.i
     else:
+        if getattr(message, "op_type", "") == "ConstantOfShape" and not message.attribute:
+            message.attribute.append(
+                onnx.helper.make_attribute("value", onnx.numpy_helper.from_array(np.zeros(1)))
+            )
         for field, value in message.ListFields():
             if field.message_type:
                 for child in [value] if hasattr(value, "ListFields") else value:
@@ -92,8 +96,15 @@ def is_float(port):
     return inner.tensor_type.elem_type in FLOATS
 
 
-# The float inputs that set a shape or a rate, and so have no derivative.
-SETTINGS = {"Dropout": [1], "OneHot": [0, 1], "Range": [0, 1, 2], "Resize": [1, 2], "Upsample": [1]}
+# The float inputs that set a shape, a rate or a grid of samples, and have no derivative.
+SETTINGS = {
+    "Dropout": [1],
+    "OneHot": [0, 1],
+    "Range": [0, 1, 2],
+    "Resize": [1, 2],
+    "RoiAlign": [1],
+    "Upsample": [1],
+}
 
 
 def varied_inputs(name):
@@ -140,10 +151,8 @@ def test_gradient(name):
         return random.uniform(0.5, 1, np.shape(x)) * random.choice([-1, 1], np.shape(x))
 
     def moved_off_ties(x):
-        x = np.nan_to_num(np.asarray(x, np.float64), nan=0.5, posinf=3, neginf=-np.inf)
-        return np.where(np.isfinite(x), np.clip(x, -1e3, 1e3), x) * (
-            1 - 1e-3 * random.random(x.shape)
-        ) + 1e-3 * abs(noise(x))
+        x = np.clip(np.nan_to_num(np.asarray(x, np.float64), nan=0.5), -1e3, 1e3)
+        return x * (1 - 1e-3 * random.random(x.shape)) + 1e-3 * abs(noise(x))
 
     inputs = as_arrays(ALL_CASES[name].data_sets[0][0])
     for i in varied_inputs(name):

@@ -65,10 +65,14 @@ void softmax(const float* x, float* y, int64_t width, bool zero_if_masked) {
 }
 
 void softmax_grad(const float* y, const float* g, float* dx, int64_t width) {
-  const Vector dot =
-      splat(sum_of(width, [=](auto lanes) HWY_ATTR { return lanes.load(y) * lanes.load(g); }));
-  for_each_vector(
-      width, [=](auto lanes) HWY_ATTR { lanes.store(lanes.load(y) * (lanes.load(g) - dot), dx); });
+  const auto times = [](Vector probability, Vector gradient) HWY_ATTR {
+    return hn::IfThenZeroElse(gradient == splat(0), probability * gradient);
+  };
+  const Vector dot = splat(
+      sum_of(width, [=](auto lanes) HWY_ATTR { return times(lanes.load(y), lanes.load(g)); }));
+  for_each_vector(width, [=](auto lanes) HWY_ATTR {
+    lanes.store(times(lanes.load(y), lanes.load(g) - dot), dx);
+  });
 }
 
 void log_softmax(const float* x, float* y, int64_t width) {
