@@ -74,6 +74,7 @@ COLUMNS = spread(768, *TOKENS[:2], 256)
 POSITIONS = spread(256, 256)
 
 CASES = {
+    "power": rows(op(lambda x: (x * x + 1) ** 0.3), *TOKENS),
     "arithmetic": rows(op(lambda x, a, b: (x * a + b) / (x * x + 1), (768,), (768,)), *TOKENS),
     "relu": rows(nn.ReLU, *TOKENS),
     "gelu": rows(nn.GELU, *TOKENS),
@@ -89,6 +90,9 @@ CASES = {
     "sum, last axis": rows(op(lambda x: x.sum(-1, keepdim=True)), *TOKENS),
     "mean, middle axis": rows(op(lambda x: x.mean(1)), *TOKENS),
     "max, middle axis": rows(op(lambda x: x.amax(1)), *TOKENS),
+    "max, first axis": rows(op(lambda x: x.amax(0)), 2048, 768),
+    "product": rows(op(lambda x: (1 + x / 100).prod(-1, keepdim=True)), *TOKENS),
+    "variance": rows(op(lambda x: x.var(-1, keepdim=True)), *TOKENS),
     "logsumexp": rows(op(lambda x: x.logsumexp(-1, keepdim=True)), *TOKENS),
     "softmax": rows(lambda: nn.Softmax(-1), *TOKENS),
     "softmax, channels": image(lambda: nn.Softmax(1), 8, 21, 96, 96),
@@ -119,13 +123,16 @@ CASES = {
     "conv, depthwise 7x7": image(lambda: nn.Conv2d(384, 384, 7, 1, 3, groups=384), 8, 384, 14, 14),
     "conv, groups of 4": image(lambda: nn.Conv2d(128, 128, 3, 1, 1, groups=32), 2, 128, 56, 56),
     "conv, groups of 16": image(lambda: nn.Conv2d(512, 512, 3, 1, 1, groups=32), 8, 512, 14, 14),
+    "conv, groups of 32": image(lambda: nn.Conv2d(256, 256, 3, 1, 1, groups=8), 4, 256, 28, 28),
     "conv, transposed": image(lambda: nn.ConvTranspose2d(128, 64, 4, 2, 1), 8, 128, 16, 16),
     "conv 1-D": image(lambda: nn.Conv1d(128, 128, 5, padding=2), 4, 128, 1000),
+    "conv 1-D, waveform": image(lambda: nn.Conv1d(1, 256, 10, 5), 2, 1, 16000),
     "conv 1-D, depthwise": image(
         lambda: nn.Conv1d(256, 256, 31, padding=15, groups=256), 8, 256, 400
     ),
     "conv 3-D": image(lambda: nn.Conv3d(32, 32, 3, padding=1), 2, 32, 16, 16, 16),
     "max pool": image(lambda: nn.MaxPool2d(3, 2, 1), *FEATURES),
+    "max pool, 6 channels": image(lambda: nn.MaxPool2d(2), 256, 6, 28, 28),
     "average pool": image(lambda: nn.AvgPool2d(3, 1, 1), *FEATURES),
     "global average pool": image(lambda: nn.AdaptiveAvgPool2d(1), 16, 512, 14, 14),
     "resize, nearest": image(lambda: nn.Upsample(scale_factor=2), 8, 64, 32, 32),

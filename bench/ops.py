@@ -12,6 +12,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import nn
@@ -54,7 +55,7 @@ def input_for(case: Case) -> torch.Tensor:
     return x.movedim(1, -1).contiguous() if case.layout == "image" else x
 
 
-def rms_norm_symbolic(graph, x, _shape, scale, _epsilon):
+def rms_norm_symbolic(graph: Any, x: Any, _shape: Any, scale: Any, _epsilon: Any) -> Any:
     """The fast exporter has no rule for RMSNorm."""
     return graph.op("SimplifiedLayerNormalization", x, scale, epsilon_f=RMS_EPSILON)
 

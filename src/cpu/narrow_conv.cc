@@ -10,12 +10,12 @@ namespace {
 using ops::WindowSizes;
 
 // Multiplies `rows` rows, of which the first has its result at `c`.
-void multiply_rows(const MatrixLoops& loops, TileRow tiles, int64_t rows, float* c,
+void multiply_rows(void (*multiply)(const TileRow&), TileRow tiles, int64_t rows, float* c,
                    int64_t c_stride) {
   for (int64_t first = 0; first < rows; first += kTileRows) {
     tiles.rows = std::min<int64_t>(kTileRows, rows - first);
     for (int64_t i = 0; i < tiles.rows; ++i) tiles.c[i] = c + (first + i) * c_stride;
-    loops.multiply(tiles);
+    multiply(tiles);
     tiles.a += kTileRows * tiles.a_row_stride;
   }
 }
@@ -44,6 +44,7 @@ class NarrowConv : Panels {
       : Panels(signature, signature.outputs[0]),
         transposed_(transposed),
         biased_(signature.inputs.size() > 2),
+        thin_(columns <= kThinColumns && depth >= loops->tile_columns),
         packing_(pool, window.groups * taps, window.groups * taps * tap_floats()),
         sweep_(Stencil::of(window, depth, transposed), images,
                {.result = all_columns(), .tap = tap_floats()}, pool) {}
@@ -64,16 +65,23 @@ class NarrowConv : Panels {
                                 .depth = depth,
                                 .bias = biased_ ? buffers.in<float>(2) + group * columns : nullptr,
                                 .segments = {run.taps, run.x_offsets, run.weight_offsets}};
-            multiply_rows(*loops, tiles, run.pixels, buffers.out<float>() + y + group * columns,
-                          run.y_step);
+            multiply_rows(thin_ ? loops->multiply_thin : loops->multiply, tiles, run.pixels,
+                          buffers.out<float>() + y + group * columns, run.y_step);
           }
         });
   }
 
  private:
-  int64_t tap_floats() const { return depth * loops->tile_columns; }
+  int64_t tap_floats() const { return depth * (thin_ ? columns : loops->tile_columns); }
   int64_t packed_bytes() const {
     return float_bytes(padded_floats(window.groups * taps * tap_floats()));
+  }
+
+  void pack_tap(Matrix b, float* packed) const {
+    if (!thin_) return loops->pack(b, depth, columns, packed, 0);
+    for (int64_t column = 0; column < columns; ++column) {
+      for (int64_t k = 0; k < depth; ++k) *packed++ = *b.from(k, column).data;
+    }
   }
 
   void pack(const float* weights, float* packed) const {
@@ -83,12 +91,12 @@ class NarrowConv : Panels {
         const int64_t group = i / taps;
         const Matrix b = transposed_ ? Matrix{tap + group * depth, 1, depth * window.groups}
                                      : Matrix{tap + group * columns, all_columns(), 1};
-        loops->pack(b, depth, columns, packed + i * tap_floats(), 0);
+        pack_tap(b, packed + i * tap_floats());
       }
     });
   }
 
-  bool transposed_, biased_;
+  bool transposed_, biased_, thin_;
   Tasks packing_;
   TapSweep sweep_;
 };
@@ -186,7 +194,7 @@ class NarrowWeightGrad : Panels {
                         .depth = places.size(),
                         .accumulate = true,
                         .segments = {count, x_offsets.data(), y_offsets.data()}};
-    multiply_rows(*loops, tiles, depth, sums, all_columns());
+    multiply_rows(loops->multiply, tiles, depth, sums, all_columns());
   }
 
   int64_t size_, width_, lines_, chunk_lines_, chunks_per_line_;

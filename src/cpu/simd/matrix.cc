@@ -107,6 +107,58 @@ void multiply(const TileRow& tiles) {
   kByRows[tiles.rows - 1](tiles);
 }
 
+template <bool kWhole, int kRows, int kColumns>
+HWY_INLINE void add_dots(const TileRow& tiles, const float* a, const float* b, int64_t count,
+                         Vector (&sums)[kRows][kColumns]) {
+  Vector a_rows[kRows];
+  UNROLLED for (int row = 0; row < kRows; ++row) {
+    a_rows[row] = load<kWhole>(a + row * tiles.a_row_stride, count);
+  }
+  UNROLLED for (int column = 0; column < kColumns; ++column) {
+    const Vector factor = load<kWhole>(b + column * tiles.depth, count);
+    UNROLLED for (int row = 0; row < kRows; ++row) {
+      sums[row][column] = hn::MulAdd(a_rows[row], factor, sums[row][column]);
+    }
+  }
+}
+
+template <int kRows, int kColumns>
+void thin_tile(const TileRow& tiles, int64_t first_row) {
+  Vector sums[kRows][kColumns];
+  UNROLLED for (int row = 0; row < kRows; ++row) {
+    UNROLLED for (int column = 0; column < kColumns; ++column) sums[row][column] =
+        hn::Zero(kFloats);
+  }
+  for (int64_t i = 0; i < tiles.segments.count; ++i) {
+    const float* a = tiles.a + first_row * tiles.a_row_stride + tiles.segments.a_offsets[i];
+    const float* b = tiles.b + tiles.segments.b_offsets[i];
+    int64_t k = 0;
+    for (; k + kLanes <= tiles.depth; k += kLanes)
+      add_dots<true>(tiles, a + k, b + k, kLanes, sums);
+    if (k < tiles.depth) add_dots<false>(tiles, a + k, b + k, tiles.depth - k, sums);
+  }
+  UNROLLED for (int row = 0; row < kRows; ++row) {
+    UNROLLED for (int column = 0; column < kColumns; ++column) {
+      const float bias = tiles.bias == nullptr ? 0 : tiles.bias[column];
+      tiles.c[first_row + row][column] = hn::ReduceSum(kFloats, sums[row][column]) + bias;
+    }
+  }
+}
+
+// Three rows by four columns of sums, with their operands, fill 16 registers.
+template <int kColumns>
+void thin_rows(const TileRow& tiles) {
+  int64_t row = 0;
+  for (; row + 3 <= tiles.rows; row += 3) thin_tile<3, kColumns>(tiles, row);
+  for (; row < tiles.rows; ++row) thin_tile<1, kColumns>(tiles, row);
+}
+
+void multiply_thin(const TileRow& tiles) {
+  static constexpr std::array<void (*)(const TileRow&), kThinColumns> kByColumns = {
+      thin_rows<1>, thin_rows<2>, thin_rows<3>, thin_rows<4>};
+  kByColumns[tiles.columns - 1](tiles);
+}
+
 // Four floats from every fourth row, one row in each 128-bit block.
 template <class Tag>
 HWY_INLINE hn::Vec<Tag> load_quads(Tag tag, const float* from, int64_t stride) {
@@ -195,7 +247,7 @@ void pack(Matrix b, int64_t depth, int64_t columns, float* packed, int64_t panel
 }
 
 const MatrixLoops* matrix_table() {
-  static constexpr MatrixLoops kLoops{kTileColumns, multiply, pack, transpose};
+  static constexpr MatrixLoops kLoops{kTileColumns, multiply, multiply_thin, pack, transpose};
   return &kLoops;
 }
 

@@ -39,6 +39,9 @@ struct TileRow {
   Segments segments{};  // Each has `depth`.
 };
 
+// The most columns of `MatrixLoops::multiply_thin`.
+constexpr int kThinColumns = 4;
+
 struct Matrix {
   const float* data;
   int64_t row_stride;
@@ -52,6 +55,9 @@ struct Matrix {
 struct MatrixLoops {
   int64_t tile_columns;
   void (*multiply)(const TileRow& tiles);
+  // For so few columns that `multiply` would leave most lanes idle. The vectors run along the
+  // depth, so A's depth stride must be one, and B is [columns][depth]. It does not accumulate.
+  void (*multiply_thin)(const TileRow& tiles);
   // Packs B into panels of `tile_columns`, `panel_stride` apart. The last is padded with zeros.
   void (*pack)(Matrix b, int64_t depth, int64_t columns, float* packed, int64_t panel_stride);
   // to[j][i] = from[i][j]

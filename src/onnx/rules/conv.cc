@@ -32,10 +32,31 @@ Value repeat_channels(Value x, Dim count) {
   return reshape(repeated, shape);
 }
 
+// Groups too narrow to fill a vector are joined, with zeros for the weights between them. Returns
+// the weights for the new `window`.
+Value join_narrow_groups(Value weights, Window& window) {
+  constexpr int64_t kAmpleChannels = 8;
+  const int64_t inputs = weights.dim(-2).pin();
+  const int64_t outputs = weights.dim(-1).pin() / window.groups;
+  const int64_t widest = std::max(inputs, outputs);
+  if (widest < 2 || outputs * window.groups != weights.dim(-1).pin()) return weights;
+  int64_t joined = kAmpleChannels / widest;
+  while (joined > 1 && window.groups % joined != 0) --joined;
+  if (joined <= 1) return weights;
+  window.groups /= joined;
+  const Value group = iota(weights.graph(), joined);
+  const Value diagonal = equal(reshape(group, {joined, 1, 1, 1, 1}), unsqueeze(group, 1));
+  const Value apart =
+      reshape(weights, {element_count(window.kernel), 1, inputs, window.groups, joined, outputs});
+  Dims shape = weights.shape();
+  shape.end()[-2] = joined * inputs;
+  return reshape(where(diagonal, apart, 0), shape);
+}
+
 Results lower_conv(const OnnxNode& node) {
   Window window = window_over(node, spatial_shape(node.input(0)), kernel_of(node)).window;
   Value x = channels_last(node.input(0));
-  const Value weights = weights_of(node);
+  Value weights = weights_of(node);
   // With a copy of its channel for each output, a depth multiplier runs on the depthwise kernels.
   const int64_t outputs = weights.dim(-1).pin();
   if (window.groups > 1 && outputs > window.groups && outputs % window.groups == 0 &&
@@ -43,12 +64,14 @@ Results lower_conv(const OnnxNode& node) {
     x = repeat_channels(x, outputs / window.groups);
     window.groups = outputs;
   }
+  weights = join_narrow_groups(weights, window);
   return {channels_first(conv(x, weights, node.optional_input(2), window))};
 }
 
 Results lower_conv_transpose(const OnnxNode& node) {
-  const Window window = window_onto(node, spatial_shape(node.input(0)), kernel_of(node));
-  const Value y = conv_input_grad(channels_last(node.input(0)), weights_of(node), window);
+  Window window = window_onto(node, spatial_shape(node.input(0)), kernel_of(node));
+  const Value weights = join_narrow_groups(weights_of(node), window);
+  const Value y = conv_input_grad(channels_last(node.input(0)), weights, window);
   if (!node.has_input(2)) return {channels_first(y)};
   require_shape(node.input(2), {y.dim(-1)}, "a bias");
   return {channels_first(y + node.input(2))};
