@@ -2,6 +2,7 @@
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -80,7 +81,12 @@ void bind_options(nb::module_& module) {
       .def(nb::init<Loss, Optimizer, std::string, std::optional<Patterns>, Patterns, uint64_t,
                     std::optional<int>>(),
            nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
-           nb::arg().none());
+           nb::arg().none())
+      .def_rw("as_written", &TrainerOptions::as_written)
+      .def_rw("padding_idx", &TrainerOptions::padding_idx)
+      .def_rw("detach", &TrainerOptions::detach)
+      .def_rw("eval_layers", &TrainerOptions::eval_layers)
+      .def_rw("unbiased_variance", &TrainerOptions::unbiased_variance, nb::arg().none());
   nb::class_<Console>(module, "Console")
       .def(nb::init<std::function<void(std::string_view)>, bool>(), nb::arg().none(), nb::arg());
   nb::class_<FitOptions>(module, "FitOptions")
@@ -127,6 +133,12 @@ void bind_trainer(nb::module_& module) {
       .def("statistics",
            [](const Trainer& trainer) {
              return to_numpy(without_gil([&] { return trainer.statistics(); }));
+           })
+      .def("in_module_terms",
+           [](const Trainer& trainer, const nb::dict& named) {
+             const Borrowed given(nb::tuple(), named);
+             return to_numpy(
+                 without_gil([&] { return trainer.in_module_terms(given.arrays.named); }));
            })
       .def("step", &Trainer::step, WithoutGil())
       .def("warnings", &Trainer::warnings)

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,10 +16,11 @@
 namespace onnxtrain {
 
 struct Loss {
-  /// "cross_entropy", "mse", "l1", "bce_with_logits", or the name of a scalar output of the model.
+  /// "cross_entropy", "causal_lm", "mse", "l1", "bce_with_logits", or the name of a scalar output
+  /// of the model.
   std::string name = "cross_entropy";
 
-  // For cross_entropy.
+  // For cross_entropy and causal_lm.
   std::optional<int64_t> class_axis{};  ///< Needed only where the shapes do not tell.
   std::vector<double> class_weights{};
   int64_t ignore_index = -100;
@@ -61,6 +63,18 @@ struct TrainerOptions {
   uint64_t seed = 0;
   /// By default, as many as the process may use.
   std::optional<int> threads{};
+
+  /// Repairs to leave out, by the names that `inspect` gives them.
+  std::vector<std::string> as_written{};
+  /// For embeddings, by name or pattern: the row that looking it up gives no gradient.
+  std::map<std::string, int64_t> padding_idx{};
+  /// Values in the graph through which no gradient flows.
+  std::vector<std::string> detach{};
+  /// Patterns for Dropout and BatchNormalization nodes, or their modules, that never train.
+  std::vector<std::string> eval_layers{};
+  /// Whether BatchNormalization's running variance is unbiased. By default, if PyTorch wrote the
+  /// file.
+  std::optional<bool> unbiased_variance{};
 };
 
 /// Where `fit` shows its progress.

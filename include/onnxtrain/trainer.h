@@ -32,6 +32,9 @@ class ONNXTRAIN_API Trainer {
   NamedTensors parameters() const;
   /// Copies of BatchNormalization's running statistics.
   NamedTensors statistics() const;
+  /// Parameters, statistics or gradients under the names and in the layouts of the PyTorch module
+  /// that the file was exported from. Where the file does not tell, a tensor stays as it is.
+  NamedTensors in_module_terms(const NamedTensors& tensors) const;
   /// The number of updates so far.
   int64_t step() const;
   /// What in the file or the options is likely to train worse than its author expects.

@@ -32,7 +32,7 @@ class Trainer:
 
     Args:
         model: A path, the bytes of a file, or an `onnx.ModelProto`.
-        loss: "cross_entropy", "mse", "l1", "bce_with_logits", or a scalar output's name.
+        loss: "cross_entropy", "causal_lm", "mse", "l1", "bce_with_logits", or a scalar output.
         optimizer: `optim.AdamW()` by default.
         trainable: Names or glob patterns of what trains. By default, every parameter.
         frozen: Names or glob patterns of what does not.
@@ -44,6 +44,11 @@ class Trainer:
         ignore_index: For cross_entropy: the label to leave out.
         label_smoothing: For cross_entropy.
         pos_weight: For bce_with_logits: the weight of positive targets.
+        as_written: Repairs to leave out, by the names that `onnxtrain inspect` gives them.
+        padding_idx: For embeddings, by name or pattern: the row that gets no gradient.
+        detach: Names of values in the graph through which no gradient flows.
+        eval_layers: Patterns for Dropout and BatchNorm nodes or modules that never train.
+        unbiased_variance: For BatchNorm's running variance. By default, if PyTorch wrote the file.
 
     A batch is the model's inputs in order and then the target, or the same by name, with the
     target called `target`, `labels` or `y`. Bad input raises `Error` and changes nothing.
@@ -65,6 +70,11 @@ class Trainer:
         ignore_index: int = -100,
         label_smoothing: float = 0.0,
         pos_weight: ArrayLike | None = None,
+        as_written: Patterns = (),
+        padding_idx: Mapping[str, int] | None = None,
+        detach: Patterns = (),
+        eval_layers: Patterns = (),
+        unbiased_variance: bool | None = None,
     ) -> None:
         if not isinstance(loss, str):
             raise TypeError(f"loss must be a name such as 'cross_entropy', not {loss!r}")
@@ -84,6 +94,13 @@ class Trainer:
             int(seed) % 2**64,
             threads,
         )
+        if not isinstance(padding_idx, Mapping | None):
+            raise TypeError("padding_idx must map names to rows, as {'*embed*': 0} does")
+        options.as_written = _patterns(as_written)
+        options.padding_idx = dict(padding_idx or {})
+        options.detach = _patterns(detach)
+        options.eval_layers = _patterns(eval_layers)
+        options.unbiased_variance = unbiased_variance
         self._native = _open(model, options)
         for message in self._native.warnings():
             warnings.warn(message, ExportWarning, stacklevel=2)
@@ -107,6 +124,10 @@ class Trainer:
     def statistics(self) -> dict[str, NDArray[Any]]:
         """Returns copies of BatchNorm's running statistics."""
         return self._native.statistics()
+
+    def in_module_terms(self, arrays: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+        """Gives parameters, statistics or gradients the PyTorch module's names and layouts."""
+        return self._native.in_module_terms(dict(arrays))
 
     @property
     def step(self) -> int:

@@ -33,9 +33,18 @@ struct OptimizerFlags {
   }
 };
 
+// From "NAME=ROW".
+std::pair<std::string, int64_t> padding_row(const std::string& setting) {
+  const size_t sign = setting.rfind('=');
+  int64_t row = 0;
+  if (sign == std::string::npos || !CLI::detail::lexical_cast(setting.substr(sign + 1), row))
+    throw Error("--padding-idx takes NAME=ROW, such as '*embed*=0', not '" + setting + "'");
+  return {setting.substr(0, sign), row};
+}
+
 struct Flags {
   fs::path model, data, validation, result;
-  std::vector<std::string> trainable;
+  std::vector<std::string> trainable, padding_idx;
   onnxtrain::TrainerOptions trainer;
   OptimizerFlags optimizer;
   onnxtrain::FitOptions fit;
@@ -46,6 +55,7 @@ struct Flags {
     onnxtrain::TrainerOptions options = trainer;
     options.optimizer = optimizer.settings();
     if (!trainable.empty()) options.trainable = trainable;
+    for (const std::string& setting : padding_idx) options.padding_idx.insert(padding_row(setting));
     return options;
   }
 };
@@ -54,18 +64,23 @@ void add_model_flags(CLI::App& command, Flags& flags) {
   command.add_option("model", flags.model, "The ONNX file")->required();
   command
       .add_option("--loss", flags.trainer.loss.name,
-                  "cross_entropy, mse, l1, bce_with_logits, or a scalar output's name")
+                  "cross_entropy, causal_lm, mse, l1, bce_with_logits, or a scalar output's name")
       ->capture_default_str();
   command.add_option("--output", flags.trainer.output,
                      "The model's output for the loss, if it has several");
-  command
-      .add_option("--trainable", flags.trainable,
-                  "Train only what matches this name or pattern; repeatable")
-      ->allow_extra_args(false);
-  command
-      .add_option("--frozen", flags.trainer.frozen,
-                  "Keep what matches this name or pattern; repeatable")
-      ->allow_extra_args(false);
+  const auto add_list = [&](const char* name, std::vector<std::string>& list, std::string help) {
+    return command.add_option(name, list, help += "; repeatable")->allow_extra_args(false);
+  };
+  add_list("--trainable", flags.trainable, "Train only what matches this name or pattern");
+  add_list("--frozen", flags.trainer.frozen, "Keep what matches this name or pattern");
+  add_list("--as-written", flags.trainer.as_written, "Leave out this repair")->delimiter(',');
+  add_list("--padding-idx", flags.padding_idx,
+           "NAME=ROW: an embedding's row that gets no gradient");
+  add_list("--detach", flags.trainer.detach, "Stop gradients at this value");
+  add_list("--eval-layers", flags.trainer.eval_layers,
+           "Keep the matching Dropout and BatchNormalization in evaluation mode");
+  command.add_option("--unbiased-variance", flags.trainer.unbiased_variance,
+                     "For running variances: true or false. By default, true for PyTorch's files");
 }
 
 void add_loss_flags(CLI::App& command, onnxtrain::Loss& loss) {

@@ -16,13 +16,49 @@ const ::onnx::NodeProto* maker_of(const Model& model, const std::string& name) {
   return nullptr;
 }
 
-Names deleted_parameters(const Model& model, const Provenance& provenance) {
-  std::set<std::string> missing = provenance.parameters();
-  for (const auto& [name, tensor] : model.initializers) {
-    missing.erase(name);
-    for (const std::string& source : provenance.folded_from(name)) missing.erase(source);
+// One that no call mentions is unused or another name for a tied weight, unless its whole node is
+// gone, as happens to a scalar that adds zero or multiplies by one.
+Names deleted_parameters(const Model& model, const Provenance& provenance,
+                         const std::vector<Weight>& weights) {
+  std::set<std::string> missing;
+  for (const std::string& name : provenance.parameters()) {
+    if (!name.ends_with("weight") && !name.ends_with("bias")) missing.insert(name);
+  }
+  for (const ::onnx::NodeProto& node : model.proto->graph().node()) {
+    for (const std::string& argument : Call(node).arguments) {
+      const std::string name = provenance.state_named(argument);
+      if (provenance.is_parameter(name)) missing.insert(name);
+    }
+  }
+  for (const Weight& weight : weights) {
+    for (const std::string& name : weight.all_names()) missing.erase(name);
   }
   return {missing.begin(), missing.end()};
+}
+
+// Tensors that train in place of the parameters that they were computed from.
+Names stand_ins(const std::vector<Weight>& weights, const Provenance& provenance) {
+  Names names;
+  for (const Weight& weight : weights) {
+    const bool is_computed = provenance.from_dynamo() ? !weight.relatives.empty()
+                                                      : weight.name.starts_with("onnx::Add") ||
+                                                            weight.name.starts_with("onnx::Mul");
+    if (weight.role == Weight::Role::kParameter && weight.sources.empty() && is_computed)
+      names.push_back(weight.name);
+  }
+  return names;
+}
+
+// The dynamo optimizer deletes the Dropout inside an attention, because it has no training flag.
+bool lost_attention_dropout(const Model& model) {
+  bool wanted = false;
+  for (const ::onnx::NodeProto& node : model.proto->graph().node()) {
+    const Call call(node);
+    if (call.function != "scaled_dot_product_attention") continue;
+    if (node.op_type() == "Dropout") return false;
+    wanted |= std::strtod(call.argument(4).c_str(), nullptr) > 0;
+  }
+  return wanted;
 }
 
 // The legacy exporter numbers the kernel and bias that it computes from a Conv and a BatchNorm.
@@ -58,15 +94,27 @@ std::optional<LastOp> input_of_last_op(const Model& model, const std::string& ou
   return LastOp{node->op_type(), node->input(0)};
 }
 
-Names lost_in_export(const Model& model) {
+Names lost_in_export(const Model& model, const std::vector<Weight>& weights) {
   const Provenance provenance(model);
   Names warnings;
-  if (const Names deleted = deleted_parameters(model, provenance); !deleted.empty()) {
+  if (const Names deleted = deleted_parameters(model, provenance, weights); !deleted.empty()) {
     warnings.push_back(
         text("The exporter deleted these parameters, or folded them into other layers as it does "
              "BatchNorm, so they cannot train: {}. To keep them, export with "
              "torch.onnx.export(model, ..., optimize=False).",
              quoted_names(deleted)));
+  }
+  if (const Names names = stand_ins(weights, provenance); !names.empty()) {
+    warnings.push_back(text(
+        "The exporter computed {} from parameters ahead of time, so the results train in their "
+        "place. To train the parameters, export with torch.onnx.export(model, ..., {}).",
+        quoted_names(names),
+        provenance.from_dynamo() ? "optimize=False" : "dynamo=False, do_constant_folding=False"));
+  }
+  if (lost_attention_dropout(model)) {
+    warnings.emplace_back(
+        "The exporter deleted the dropout on the attention weights. To keep it, export with "
+        "torch.onnx.export(model, ..., optimize=False).");
   }
   if (const Names folded = folded_convolutions(model);
       provenance.from_legacy_exporter() && !folded.empty()) {

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "onnx/model.h"
+#include "onnx/weights.h"
 
 // Facts about a model that decide how a loss attaches to it, and what to warn of.
 namespace onnxtrain {
@@ -23,6 +23,6 @@ std::optional<LastOp> input_of_last_op(const Model& model, const std::string& ou
                                        const Names& ops);
 
 // What the exporter removed that training would have used, each with the way to keep it.
-Names lost_in_export(const Model& model);
+Names lost_in_export(const Model& model, const std::vector<Weight>& weights);
 
 }  // namespace onnxtrain

@@ -25,6 +25,8 @@ struct Traced {
 
 using Results = std::vector<Traced>;
 
+struct Amendments;
+
 // What a trace needs besides the model, and what it reports back.
 struct Tracing {
   enum class Mode : uint8_t {
@@ -39,6 +41,12 @@ struct Tracing {
   // The running statistics that may change, each with its latest value in this trace. A
   // BatchNormalization whose statistics are not here normalises with them in every mode.
   std::map<int, Value> statistics;  // By the id of the statistic's input.
+  // Whether a running variance follows PyTorch's rule, which is unbiased, or ONNX's.
+  bool unbiased_variance = false;
+  // A trace for `traced_rows` rows of a batch may be applied to `real_rows` at once.
+  int64_t traced_rows = 1;
+  Dim real_rows = 1;
+  const Amendments* amendments = nullptr;
 };
 
 // `bound` gives the model's inputs, and the initializers that are not to be constants.

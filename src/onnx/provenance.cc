@@ -31,17 +31,83 @@ Names quoted_strings(const std::string& list) {
   return strings;
 }
 
+// The items of "a, [b, c], d), ..." up to the bracket that closes them.
+Names items_until_close(std::string_view list) {
+  Names items{""};
+  int depth = 0;
+  for (const char letter : list) {
+    depth += int{letter == '(' || letter == '['} - int{letter == ')' || letter == ']'};
+    if (depth < 0) break;
+    if (letter == ',' && depth == 0) {
+      items.emplace_back();
+    } else if (letter != ' ') {
+      items.back() += letter;
+    }
+  }
+  return items;
+}
+
+bool is_number(std::string_view digits) {
+  return !digits.empty() &&
+         std::ranges::all_of(digits, [](unsigned char c) { return std::isdigit(c); });
+}
+
+// Where a call has the argument that one of its nodes takes as `input`, or -1. A call may become
+// several nodes, and some of those read only constants of the exporter's own.
+int position_in_call(const std::string& function, const std::string& op, int input) {
+  if (function == "addmm") return op == "Gemm" ? (input + 1) % 3 : -1;
+  if (function == "linear") {
+    if (op == "Add") return input == 1 ? 2 : -1;
+    return op == "Gemm" || op == "MatMul" ? input : -1;
+  }
+  if (function == "layer_norm" || function == "group_norm" || function == "rms_norm") {
+    if (op == "Mul") return input == 1 ? 2 : -1;
+    if (op == "Add") return input == 1 && function != "rms_norm" ? 3 : -1;
+    if (!op.ends_with("Normalization") || op == "InstanceNormalization") return -1;
+    return input == 0 ? 0 : input + 1;
+  }
+  if (function == "embedding") return op == "Gather" ? input : -1;
+  if (function.starts_with("conv")) return op.starts_with("Conv") ? input : -1;
+  if (op == "BatchNormalization" || op == "InstanceNormalization") return input;
+  static const std::set<std::string> kSameOperands = {"add", "div",   "expand", "matmul", "mul",
+                                                      "pow", "prelu", "sub",    "where"};
+  const auto same_letter = [](unsigned char a, unsigned char b) { return a == std::tolower(b); };
+  return kSameOperands.contains(function) && std::ranges::equal(function, op, same_letter) ? input
+                                                                                           : -1;
+}
+
 }  // namespace
+
+Call::Call(const ::onnx::NodeProto& node) {
+  // It reads: %y : ... call_function[target=torch.ops.aten.linear.default](args = (%x, %p_w), ...
+  constexpr std::string_view kTarget = "target=torch.ops.aten.";
+  constexpr std::string_view kArguments = "(args = (";
+  const std::string record = property(node, "pkg.torch.onnx.fx_node");
+  const size_t target = record.find(kTarget);
+  const size_t list = record.find(kArguments);
+  if (target == std::string::npos || list == std::string::npos) return;
+  const size_t start = target + kTarget.size();
+  function = record.substr(start, record.find_first_of(".]", start) - start);
+  arguments = items_until_close(std::string_view(record).substr(list + kArguments.size()));
+}
+
+std::string Call::argument(int position) const {
+  return position >= 0 && position < std::ssize(arguments) ? arguments[position] : "";
+}
+
+std::string Call::argument_for(const ::onnx::NodeProto& node, int input) const {
+  return argument(position_in_call(function, node.op_type(), input));
+}
 
 Provenance::Provenance(const Model& model) {
   const ::onnx::GraphProto& graph = model.proto->graph();
   // Its lines read: p_fc_weight: PARAMETER target='fc.weight'
   const std::string signature = property(graph, "pkg.torch.export.ExportedProgram.graph_signature");
   for (const std::string& line : split(signature, '\n')) {
-    const size_t colon = line.find(": PARAMETER target='");
     const Names target = quoted_strings(line);
-    if (colon == std::string::npos || target.empty()) continue;
-    parameters_.insert(parameter_of_placeholder_[line.substr(0, colon)] = target[0]);
+    if (target.empty()) continue;
+    state_of_placeholder_["%" + line.substr(0, line.find(':'))] = target[0];
+    if (line.find(": PARAMETER target=") != std::string::npos) parameters_.insert(target[0]);
   }
   from_dynamo_ = !signature.empty();
   from_legacy_exporter_ = model.written_by_pytorch() && !from_dynamo_;
@@ -57,24 +123,13 @@ Names Provenance::folded_from(const std::string& initializer) const {
   return found == folded_from_.end() ? Names() : found->second;
 }
 
-std::string Provenance::parameter_at(const ::onnx::NodeProto& node, int input) const {
-  // It reads: %linear : ... call_function[target=aten.linear](args = (%x, %p_fc_weight,
-  // %p_fc_bias))
-  const std::string call = property(node, "pkg.torch.onnx.fx_node");
-  // A layer that absorbed a BatchNorm carries the BatchNorm's record.
-  const bool calls_batch_norm = call.find("batch_norm", call.find("target=")) < call.find("(args");
-  if (calls_batch_norm && node.op_type() != "BatchNormalization") return "";
-  Names arguments;
-  for (const std::string& part : split(call, '%')) {
-    const auto found = parameter_of_placeholder_.find(part.substr(0, part.find_first_of(",)] ")));
-    if (found != parameter_of_placeholder_.end()) arguments.push_back(found->second);
-  }
-  if (arguments.empty()) return "";
-  // A layer's weight comes before its bias in ONNX's node, and in PyTorch's call but for addmm.
-  // Where the layer became several nodes, the one that adds has the bias.
-  if (call.find("aten.addmm") != std::string::npos) std::ranges::reverse(arguments);
-  const size_t position = node.op_type() == "Add" ? arguments.size() - 1 : std::max(input - 1, 0);
-  return position < arguments.size() ? arguments[position] : "";
+std::string Provenance::state_named(const std::string& argument) const {
+  const auto found = state_of_placeholder_.find(argument);
+  return found == state_of_placeholder_.end() ? "" : found->second;
+}
+
+std::string Provenance::state_at(const ::onnx::NodeProto& node, int input) const {
+  return state_named(Call(node).argument_for(node, input));
 }
 
 std::string Provenance::module_of(const ::onnx::NodeProto& node) const {
@@ -90,6 +145,20 @@ std::string Provenance::module_of(const ::onnx::NodeProto& node) const {
     path.push_back(scopes[i]);
   }
   return join(path, ".");
+}
+
+bool repeats(const std::string& name, const std::string& first) {
+  return std::ranges::equal(
+      split(name, '.'), split(first, '.'), [](const std::string& part, const std::string& base) {
+        return part == base ||
+               (part.starts_with(base + "_") && is_number(part.substr(base.size() + 1)));
+      });
+}
+
+bool is_anonymous(const std::string& name) { return name.starts_with("onnx::") || is_number(name); }
+
+std::string member_of(const std::string& module, const std::string& name) {
+  return module.empty() ? name : text("{}.{}", module, name);
 }
 
 }  // namespace onnxtrain

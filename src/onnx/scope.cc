@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/random.h"
 #include "ir/constants.h"
+#include "onnx/amendments.h"
 #include "onnx/narrow_types.h"
 #include "onnx/tensors.h"
 #include "onnx/walk.h"
@@ -167,7 +168,12 @@ void Scope::lower(const ::onnx::NodeProto& node) {
     Results inputs;
     for (const std::string& name : node.input()) inputs.push_back(look_up(name));
     tracing.graph.origin = origin;
-    Results outputs = apply(node, OnnxNode(node, *this, std::move(inputs)));
+    const auto plainly = [&](Results given) {
+      return apply(node, OnnxNode(node, *this, std::move(given)));
+    };
+    Results outputs = tracing.amendments == nullptr || function_ != nullptr
+                          ? plainly(std::move(inputs))
+                          : tracing.amendments->lower(node, std::move(inputs), tracing, plainly);
     for (int i = 0; i < std::min<int>(node.output_size(), std::ssize(outputs)); ++i) {
       if (!node.output(i).empty()) define(node.output(i), std::move(outputs[i]));
     }

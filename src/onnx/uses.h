@@ -13,10 +13,30 @@ struct Use {
   int input;
 
   bool is(std::string_view op, int position) const;
+  // Whether a layer reads it as its weight, its bias or a statistic.
+  bool is_layer_weight() const;
 };
 
-// The uses of each name in the main graph and its subgraphs, in order.
-std::unordered_map<std::string, std::vector<Use>> find_uses(Model& model);
+// Who makes and who reads each name, in the main graph and its subgraphs.
+class Links {
+ public:
+  explicit Links(Model& model);
+
+  // Null for an input or an initializer.
+  ::onnx::NodeProto* maker(const std::string& name) const;
+  bool is_made_by(const std::string& name, std::string_view op) const;
+  // In running order.
+  const std::vector<Use>& uses(const std::string& name) const;
+  bool has_use(const std::string& name, std::string_view op, int position) const;
+  // Whether it is added to the result of a MatMul.
+  bool is_bias(const Use& use) const;
+
+ private:
+  std::unordered_map<std::string, ::onnx::NodeProto*> makers_;
+  std::unordered_map<std::string, std::vector<Use>> uses_;
+};
+
+int64_t int_attribute(const ::onnx::NodeProto& node, std::string_view name, int64_t fallback);
 
 // The names that a gradient can reach from `output`, judging by the ops alone.
 std::set<std::string> reached_by_gradient(const Model& model, const std::string& output);

@@ -89,6 +89,15 @@ void visit_all_nodes(::onnx::ModelProto& model,
   }
 }
 
+void erase_nodes(::onnx::GraphProto& graph,
+                 const std::function<bool(const ::onnx::NodeProto&)>& unwanted) {
+  google::protobuf::RepeatedPtrField<::onnx::NodeProto> kept;
+  for (::onnx::NodeProto& node : *graph.mutable_node()) {
+    if (!unwanted(node)) kept.Add(std::move(node));
+  }
+  graph.mutable_node()->Swap(&kept);
+}
+
 void sort_nodes(::onnx::GraphProto& graph) {
   const std::unordered_set<std::string> declared = declared_names(graph);
   std::unordered_map<std::string, int> makers;

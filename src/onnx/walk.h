@@ -31,6 +31,10 @@ void visit_nested(::onnx::NodeProto& node, const std::function<void(::onnx::Node
 void visit_all_nodes(::onnx::ModelProto& model,
                      const std::function<void(::onnx::NodeProto&)>& visit);
 
+// Removes the nodes for which `unwanted` holds. It sees each once, in order.
+void erase_nodes(::onnx::GraphProto& graph,
+                 const std::function<bool(const ::onnx::NodeProto&)>& unwanted);
+
 // Puts each node after those that it reads from, moving as few as it can.
 void sort_nodes(::onnx::GraphProto& graph);
 

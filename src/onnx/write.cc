@@ -1,7 +1,9 @@
 #include <onnx/onnx_pb.h>
 
+#include <cmath>
 #include <unordered_set>
 
+#include "base/error.h"
 #include "base/file.h"
 #include "base/shape.h"
 #include "onnx/model.h"
@@ -38,6 +40,22 @@ void to_inference_form(::onnx::ModelProto& model) {
   });
 }
 
+// Weights train in float32, and may outgrow float16.
+Tensor narrowed(const Tensor& values, const ::onnx::TensorProto& tensor) {
+  Tensor data = values.to(require_dtype(tensor.data_type()));
+  if (data.dtype() != DType::kFloat16 || values.dtype() != DType::kFloat32) return data;
+  constexpr float kFirstOverflow = 65520;
+  for (const float value : values.values<const float>()) {
+    if (std::isfinite(value) && std::abs(value) >= kFirstOverflow) {
+      fail(
+          "'{}' has grown to {}, which the model's float16 cannot hold. Lower the learning rate, "
+          "or train a float32 export",
+          tensor.name(), value);
+    }
+  }
+  return data;
+}
+
 void add_field(::onnx::TensorProto& tensor, const char* key, const std::string& value) {
   auto* field = tensor.add_external_data();
   field->set_key(key);
@@ -63,7 +81,7 @@ void write_model(const Model& model, const TensorMap& replaced, const std::files
   for (::onnx::TensorProto& tensor : *proto.mutable_graph()->mutable_initializer()) {
     const TensorMap& source = replaced.contains(tensor.name()) ? replaced : model.initializers;
     if (!source.contains(tensor.name())) continue;
-    const Tensor data = source.at(tensor.name()).to(require_dtype(tensor.data_type()));
+    const Tensor data = narrowed(source.at(tensor.name()), tensor);
     if (!data_file || data.byte_size() < kLeastExternalBytes) {
       tensor.set_raw_data(data.data(), data.byte_size());
       continue;

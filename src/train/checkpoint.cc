@@ -98,9 +98,7 @@ void check_tensors(const SafeTensors& file, const std::vector<Entry>& entries) {
   for (const auto& [name, variable, stored] : entries) {
     const auto found = unclaimed.extract(name);
     if (!found) fail("it has no '{}'. {}", name, kRemedy);
-    const Shape& order = variable->weight.storage_order;
-    const Shape shape =
-        order.empty() ? stored.shape() : permute(stored.shape(), inverse_order(order));
+    const Shape shape = variable->file_shape();
     const Tensor& saved = found.mapped();
     if (saved.dtype() != stored.dtype() || saved.shape() != shape) {
       fail("its '{}' is {}{}, but the model's is {}{}. {}", name, name_of(saved.dtype()),

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "onnx/node.h"
 #include "ops/elementwise.h"
+#include "train/loss.h"
 #include "train/setup.h"
 
 namespace onnxtrain {
@@ -45,8 +46,8 @@ std::string type_text(const Tensor& tensor) {
   return text("{}{}", name_of(tensor.dtype()), to_string(tensor.shape()));
 }
 
-void check_fit(const Port& port, const Tensor& tensor) {
-  if (type_fits(port, tensor) && shape_fits(port, tensor, 0)) return;
+void check_fit(const Port& port, const Tensor& tensor, bool any_batch_size) {
+  if (type_fits(port, tensor) && shape_fits(port, tensor, int{any_batch_size})) return;
   const char* remedy = !type_fits(port, tensor)
                            ? "Give it integers, and check the order of the arguments"
                        : shape_fits(port, tensor, 1)
@@ -76,8 +77,8 @@ class AxisNames {
 
 }  // namespace
 
-Inputs::Inputs(const Setup& setup, bool has_target)
-    : ports_(setup.inputs), has_target_(has_target) {
+Inputs::Inputs(const Setup& setup, const Loss& loss)
+    : setup_(setup), loss_(loss), ports_(setup.inputs), has_target_(is_built_in(loss)) {
   for (const Port& port : setup.model.inputs()) all_names_.push_back(port.name);
   for (const Port& port : ports_) {
     if (!port.dtype)
@@ -88,9 +89,32 @@ Inputs::Inputs(const Setup& setup, bool has_target)
 
 std::string Inputs::expected() const {
   Names parts;
-  for (const Port& port : ports_) parts.push_back(text("'{}' {}", port.name, port.type_text()));
-  if (has_target_) parts.emplace_back("the target");
+  for (size_t i = 0; i < ports_.size(); ++i) {
+    if (setup_.decoder.is_skipped(i)) continue;
+    parts.push_back(text("{}'{}' {}", is_optional(i) ? "optionally " : "", ports_[i].name,
+                         ports_[i].type_text()));
+  }
+  if (has_target_) parts.emplace_back(is_causal_lm(loss_) ? "optionally the labels" : "the target");
   return join(parts);
+}
+
+bool Inputs::is_optional(size_t index) const {
+  return index < ports_.size() ? setup_.decoder.supply(index) != Decoder::Supply::kNone
+                               : is_causal_lm(loss_);
+}
+
+bool Inputs::is_left_out(std::span<const Tensor> data, size_t index) const {
+  return index < ports_.size() && is_optional(index) && data[index].dtype() == DType::kBool &&
+         data[index].rank() == 2 && data[index].shape()[1] == 0;
+}
+
+void Inputs::fill_optional(std::vector<Tensor>& data) const {
+  const Tensor tokens = setup_.decoder.tokens() ? data[*setup_.decoder.tokens()] : Tensor();
+  if (tokens.rank() == 0) return;
+  for (size_t i = 0; i < data.size(); ++i) {
+    if (data[i].defined() || !is_optional(i)) continue;
+    data[i] = i < ports_.size() ? Tensor::zeros(DType::kBool, {tokens.shape()[0], 0}) : tokens;
+  }
 }
 
 std::string Inputs::describe(size_t index) const {
@@ -98,17 +122,21 @@ std::string Inputs::describe(size_t index) const {
 }
 
 std::vector<Tensor> Inputs::in_order(const Arrays& arrays) const {
-  const size_t count = ports_.size() + size_t{has_target_};
-  std::vector<Tensor> data = arrays.ordered;
-  if (data.size() == all_names_.size() + size_t{has_target_} && data.size() > count) {
-    for (size_t i = 0; i < ports_.size(); ++i)
-      data[i] = data[std::ranges::find(all_names_, ports_[i].name) - all_names_.begin()];
-    data.erase(data.begin() + std::ssize(ports_), data.begin() + std::ssize(all_names_));
+  std::vector<Tensor> data(ports_.size() + size_t{has_target_});
+  const std::vector<Tensor>& given = arrays.ordered;
+  size_t usual = 0;  // The skipped inputs are the last.
+  while (usual < ports_.size() && !setup_.decoder.is_skipped(usual)) ++usual;
+  const bool is_short = given.size() <= usual + size_t{has_target_};
+  const size_t inputs = is_short ? usual : all_names_.size();
+  if (!is_short && given.size() != inputs + size_t{has_target_} &&
+      !(is_causal_lm(loss_) && given.size() == inputs)) {
+    fail("{} arrays were given, but the model and loss take {}: {}", given.size(),
+         usual + size_t{has_target_}, expected());
   }
-  if (data.size() > count)
-    fail("{} arrays were given, but the model and loss take {}: {}", data.size(), count,
-         expected());
-  data.resize(count);
+  for (size_t i = 0; i < (is_short ? std::min(usual, given.size()) : ports_.size()); ++i)
+    data[i] =
+        given[is_short ? i : std::ranges::find(all_names_, ports_[i].name) - all_names_.begin()];
+  if (given.size() > inputs) data.back() = given.back();
   return data;
 }
 
@@ -125,6 +153,7 @@ std::vector<Tensor> Inputs::arrange(const Arrays& arrays, bool is_data_set) cons
   for (size_t i = 0; has_target_ && i < kTargetNames.size() && !spare.empty(); ++i)
     fill(ports_.size(), kTargetNames[i]);
   if (is_data_set) match_by_shape(data, spare);
+  fill_optional(data);
 
   if (!is_data_set && !spare.empty())
     fail("the model has no input {}. It takes {}", quoted_names(names_of(spare)), expected());
@@ -149,18 +178,37 @@ void Inputs::match_by_shape(std::vector<Tensor>& data, NamedTensors& spare) cons
     return found.size() == 1 ? take(spare, found[0]) : Tensor();
   };
   for (size_t i = 0; i < ports_.size(); ++i) {
-    if (data[i].defined()) continue;
+    if (data[i].defined() || is_optional(i)) continue;
     data[i] = only([&](const Tensor& tensor) {
       return type_fits(ports_[i], tensor) && shape_fits(ports_[i], tensor, 1);
     });
   }
   // The last array left for the last place left is taken whatever its shape, for a better message.
-  if (std::ranges::count(data, false, &Tensor::defined) == 1) {
-    *std::ranges::find(data, false, &Tensor::defined) = only([](const Tensor&) { return true; });
+  std::vector<size_t> open;
+  for (size_t i = 0; i < data.size(); ++i) {
+    if (!data[i].defined() && !is_optional(i)) open.push_back(i);
+  }
+  if (open.size() == 1) data[open[0]] = only([](const Tensor&) { return true; });
+}
+
+bool Inputs::has_other_batch_size(std::span<const Tensor> data) const {
+  return setup_.fixed_batch > 0 && data[0].rank() > 0 && data[0].shape()[0] != setup_.fixed_batch;
+}
+
+void Inputs::check_types(std::span<const Tensor> data) const {
+  const bool regrouped = has_other_batch_size(data);
+  for (size_t i = 0; i < data.size(); ++i) {
+    if (i < ports_.size() && !is_left_out(data, i)) check_fit(ports_[i], data[i], regrouped);
+    if (regrouped && (data[i].rank() == 0 || data[i].shape()[0] != data[0].shape()[0])) {
+      fail("{} is {}, but {} has {} rows. Each array needs one row for each example", describe(i),
+           type_text(data[i]), describe(0), data[0].shape()[0]);
+    }
   }
 }
 
-void Inputs::check_ranges(std::span<const Tensor> data) const {
+void Inputs::check_values(std::span<const Tensor> data) const {
+  if (loss_.name == "cross_entropy" && setup_.repairs.has(Repair::kCopyCheck))
+    setup_.decoder.check_not_copying(data, loss_.ignore_index);
   for (size_t i = 0; i < ports_.size(); ++i) {
     const DType given = data[i].dtype();
     const DType wanted = *ports_[i].dtype;
@@ -177,15 +225,17 @@ void Inputs::check_ranges(std::span<const Tensor> data) const {
 Values Inputs::declare(Graph& graph, std::span<const Tensor> data) const {
   if (has_target_ && data.back().size() == 0)
     fail("the target is empty. Give the batch at least one row");
+  check_types(data);
+  const bool regrouped = has_other_batch_size(data);
   AxisNames axes(*graph.axes());
   for (size_t i = 0; i < data.size(); ++i) {
-    const Port* port = i < ports_.size() ? &ports_[i] : nullptr;
-    const std::string name = port != nullptr ? port->name : "target";
-    if (port != nullptr) check_fit(*port, data[i]);
+    const std::string name = i < ports_.size() ? ports_[i].name : "target";
+    const bool has_shape = i < ports_.size() && ports_[i].shape && !is_left_out(data, i);
     Dims shape;
     for (int axis = 0; axis < data[i].rank(); ++axis) {
-      const Port::Axis declared =
-          port != nullptr && port->shape ? (*port->shape)[axis] : Port::Axis();
+      const Port::Axis declared = regrouped && axis == 0 ? Port::Axis{.name = "batch"}
+                                  : has_shape            ? (*ports_[i].shape)[axis]
+                                                         : Port::Axis();
       const std::string axis_name =
           declared.name.empty() ? text("{}.{}", name, axis) : declared.name;
       shape.push_back(declared.size >= 0 ? declared.size
@@ -195,7 +245,8 @@ Values Inputs::declare(Graph& graph, std::span<const Tensor> data) const {
   }
   Values values = graph.inputs();
   for (size_t i = 0; i < ports_.size(); ++i)
-    values[i] = ops::cast(values[i], working_dtype(*ports_[i].dtype));
+    values[i] =
+        is_left_out(data, i) ? Value() : ops::cast(values[i], working_dtype(*ports_[i].dtype));
   if (has_target_) values.back() = ops::cast(values.back(), working_dtype(values.back().dtype()));
   return values;
 }

@@ -5,7 +5,7 @@
 
 #include "ir/graph.h"
 #include "onnx/model.h"
-#include "onnxtrain/arrays.h"
+#include "onnxtrain/options.h"
 
 // From the arrays that a user gives to the inputs that a step takes.
 namespace onnxtrain {
@@ -14,18 +14,26 @@ struct Setup;
 
 class Inputs {
  public:
-  Inputs(const Setup& setup, bool has_target);
+  Inputs(const Setup& setup, const Loss& loss);
 
   // The needed inputs in order, then the target. A data set may have other names than the model,
-  // where the shapes leave no doubt, and arrays to spare.
+  // where the shapes leave no doubt, and arrays to spare. An input that the Decoder will supply
+  // is an array with no columns.
   std::vector<Tensor> arrange_batch(const Arrays& arrays) const { return arrange(arrays, false); }
   std::vector<Tensor> arrange_data_set(const Arrays& arrays) const { return arrange(arrays, true); }
 
-  // Throws if converting an integer array to its input's narrower type would change a value.
-  void check_ranges(std::span<const Tensor> data) const;
+  // Throws if an array's type or shape does not fit its input.
+  void check_types(std::span<const Tensor> data) const;
+  // Throws if converting an integer array to its input's narrower type would change a value, or if
+  // the labels would teach the model to copy.
+  void check_values(std::span<const Tensor> data) const;
+
+  // Whether the file has a fixed batch size, and the data another.
+  bool has_other_batch_size(std::span<const Tensor> data) const;
 
   // Adds an input to `graph` for each of `data`, with a named axis for each size that may vary.
-  // Gives them converted to the model's types; the target stays as it is.
+  // Gives them converted to the model's types; the target stays as it is, and an input that the
+  // Decoder will supply is absent.
   Values declare(Graph& graph, std::span<const Tensor> data) const;
 
   // "input 'x'", or "the target".
@@ -38,9 +46,14 @@ class Inputs {
   std::vector<Tensor> arrange(const Arrays& arrays, bool is_data_set) const;
   std::vector<Tensor> in_order(const Arrays& arrays) const;
   void match_by_shape(std::vector<Tensor>& data, NamedTensors& spare) const;
+  void fill_optional(std::vector<Tensor>& data) const;
+  bool is_optional(size_t index) const;
+  bool is_left_out(std::span<const Tensor> data, size_t index) const;
   std::string expected() const;
 
-  std::vector<Port> ports_;
+  const Setup& setup_;
+  const Loss& loss_;
+  const std::vector<Port>& ports_;
   Names all_names_;  // Of the model's inputs in order, needed or not.
   bool has_target_;
 };

@@ -39,11 +39,18 @@ std::vector<Row> sentences(const Names& lines) {
   return rows;
 }
 
+std::string input_remark(const Setup& setup, const Port& port) {
+  const auto found = std::ranges::find(setup.inputs, port.name, &Port::name);
+  if (found == setup.inputs.end()) return "not needed for the loss";
+  const std::string supply = setup.decoder.describe_supply(found - setup.inputs.begin());
+  return supply.empty() ? ""
+                        : text("{}, unless given {}", supply, switch_for(Repair::kDecoderInputs));
+}
+
 std::string ports_section(const Setup& setup) {
   std::vector<Row> inputs;
   for (const Port& port : setup.model.inputs()) {
-    const bool unused = std::ranges::count(setup.unused_inputs, port.name, &Port::name) > 0;
-    inputs.push_back({port.name, port.type_text(), unused ? "not needed for the loss" : ""});
+    inputs.push_back({port.name, port.type_text(), input_remark(setup, port)});
   }
   std::vector<Row> outputs;
   for (const Port& port : setup.model.outputs()) {
@@ -56,8 +63,14 @@ std::string ports_section(const Setup& setup) {
 std::string remarks(const Choice& choice) {
   const Weight& weight = choice.weight;
   Names parts;
-  if (!weight.original_name.empty()) parts.push_back(text("was {}", weight.original_name));
-  for (const Weight::Tie& tie : weight.ties) parts.push_back(text("tied to {}", tie.name));
+  Names former = weight.all_names();
+  std::erase_if(former, [&](const std::string& name) {
+    return name == weight.name || std::ranges::count(weight.ties, name, &Weight::Tie::name) > 0;
+  });
+  if (!former.empty())
+    parts.push_back(text("{} {}", weight.sources.empty() ? "made from" : "was", join(former)));
+  for (const Weight::Tie& tie : weight.ties)
+    parts.push_back(text("tied to {} {}", tie.name, switch_for(Repair::kTies)));
   if (!weight.reason.empty()) parts.push_back(weight.reason);
   if (!choice.why_fixed.empty()) parts.push_back(choice.why_fixed);
   if (choice.changes && weight.role == Weight::Role::kStatistic)

@@ -39,7 +39,7 @@ Value count_true(Value truths) { return sum_all(cast(truths, DType::kFloat32)); 
 int64_t find_class_axis(const Loss& loss, Value logits, Value target) {
   if (loss.class_axis) return checked_axis(*loss.class_axis, logits.rank());
   const int64_t last = logits.rank() - 1;
-  if (last <= 1) return last;
+  if (last <= 1 || is_causal_lm(loss)) return last;
   Shape candidates{1, last};
   const auto keep_if_any = [&](const auto& suits) {
     if (std::ranges::any_of(candidates, suits)) std::erase_if(candidates, std::not_fn(suits));
@@ -156,7 +156,7 @@ LossTerms bce_loss(const Loss& loss, Value logits, Value target) {
 using LossBuilder = LossTerms (*)(const Loss&, Value, Value);
 
 LossBuilder builder_for(const Loss& loss) {
-  if (loss.name == "cross_entropy") return cross_entropy_loss;
+  if (is_cross_entropy(loss)) return cross_entropy_loss;
   if (loss.name == "mse") return mse_loss;
   if (loss.name == "l1") return l1_loss;
   return loss.name == "bce_with_logits" ? bce_loss : nullptr;

@@ -7,6 +7,7 @@
 #include "cpu/cpu_backend.h"
 #include "onnx/lower.h"
 #include "ops/validate.h"
+#include "train/independence.h"
 #include "train/loss.h"
 #include "train/optimizer.h"
 
@@ -45,7 +46,7 @@ int64_t first_not_finite(const Tensor& tensor) {
 Session::Session(Model model, TrainerOptions options)
     : options_(std::move(options)),
       setup_(checked_setup(std::move(model), options_)),
-      inputs_(setup_, is_built_in(options_.loss)),
+      inputs_(setup_, options_.loss),
       state_(setup_, options_),
       backend_(cpu::make_backend(options_.threads.value_or(available_threads()))),
       arena_(*backend_) {
@@ -65,8 +66,30 @@ Session::Session(Model model, TrainerOptions options)
   }
 }
 
+void Session::check_batch_size(std::span<const Tensor> data) {
+  if (setup_.fixed_batch <= 1 || !inputs_.has_other_batch_size(data)) return;
+  if (!rows_are_independent_) {
+    inputs_.check_types(data);
+    rows_are_independent_ =
+        rows_are_independent(data, setup_.fixed_batch, [this](std::span<const Tensor> trial) {
+          return program(StepKind::kPredict).run(trial, bind(trial), arena_).output(0).clone();
+        });
+  }
+  if (*rows_are_independent_) return;
+  fail(
+      "{} was exported for batches of {} rows and cannot take {}, because its output for one row "
+      "depends on the others or on its place. Use that batch size, or export the model with a "
+      "dynamic batch axis",
+      setup_.model.label, setup_.fixed_batch, data[0].shape()[0]);
+}
+
 std::span<void* const> Session::arguments_for(std::span<const Tensor> data) {
-  inputs_.check_ranges(data);
+  inputs_.check_values(data);
+  check_batch_size(data);
+  return bind(data);
+}
+
+std::span<void* const> Session::bind(std::span<const Tensor> data) {
   for (size_t i = 0; i < data.size(); ++i) arguments_[i] = data[i].data();
   scalars_ = {static_cast<int64_t>(state_.random_key()), static_cast<double>(state_.step + 1),
               learning_rate(options_.optimizer)};

@@ -33,7 +33,10 @@ class Session {
   Arena& arena() { return arena_; }
 
  private:
+  void check_batch_size(std::span<const Tensor> data);
+  // Checks the data, and then binds it.
   std::span<void* const> arguments_for(std::span<const Tensor> data);
+  std::span<void* const> bind(std::span<const Tensor> data);
   [[noreturn]] void fail_not_finite(StepKind kind, std::span<const double> report,
                                     std::span<const Tensor> data) const;
 
@@ -46,6 +49,7 @@ class Session {
   std::vector<Program> programs_;
   StepScalars scalars_{};
   std::vector<void*> arguments_;
+  std::optional<bool> rows_are_independent_;  // Unknown until a batch needs it.
 };
 
 // The position of the first element that is NaN or infinite, or -1.

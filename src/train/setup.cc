@@ -1,13 +1,13 @@
 #include "train/setup.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 
 #include "base/error.h"
 #include "onnx/diagnose.h"
-#include "onnx/walk.h"
+#include "onnx/randomness.h"
+#include "train/amend.h"
 #include "train/loss.h"
+#include "train/patterns.h"
 
 namespace onnxtrain {
 namespace {
@@ -21,7 +21,8 @@ std::string choose_output(const Model& model, const TrainerOptions& options) {
   if (!is_built_in(options.loss)) {
     if (exists(options.loss.name)) return options.loss.name;
     fail(
-        "the loss '{}' is unknown. Choose cross_entropy, mse, l1, bce_with_logits or a scalar "
+        "the loss '{}' is unknown. Choose cross_entropy, causal_lm, mse, l1, bce_with_logits or a "
+        "scalar "
         "output of {}: {}",
         options.loss.name, model.label, quoted_names(names));
   }
@@ -36,16 +37,11 @@ std::string choose_output(const Model& model, const TrainerOptions& options) {
 }
 
 bool names_it(const std::string& pattern, const Weight& weight) {
-  return pattern == weight.name || pattern == weight.original_name ||
-         std::ranges::count(weight.ties, pattern, &Weight::Tie::name) > 0;
+  return std::ranges::count(weight.all_names(), pattern) > 0;
 }
 
 bool matches(const std::string& pattern, const Weight& weight) {
-  const auto glob = [&](const std::string& name) {
-    return !name.empty() && fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
-  };
-  return names_it(pattern, weight) || glob(weight.name) || glob(weight.original_name) ||
-         std::ranges::any_of(weight.ties, glob, &Weight::Tie::name);
+  return onnxtrain::matches(pattern, weight.all_names());
 }
 
 const std::string* first_match(const Names& patterns, const Weight& weight) {
@@ -59,8 +55,7 @@ void require_matches(const char* option, const Names& patterns,
   Names parameters;
   for (const Choice& choice : choices) {
     const Weight& weight = choice.weight;
-    if (weight.role == Role::kParameter)
-      parameters.push_back(weight.original_name.empty() ? weight.name : weight.original_name);
+    if (weight.role == Role::kParameter) parameters.push_back(weight.familiar_name());
   }
   for (const std::string& pattern : patterns) {
     if (std::ranges::any_of(choices,
@@ -112,29 +107,103 @@ void choose_statistics(std::vector<Choice>& choices, const TrainerOptions& optio
   }
 }
 
+void attach_to_logits(Setup& setup, const Loss& loss) {
+  const Names squashing = is_cross_entropy(loss)           ? Names{"Softmax", "LogSoftmax"}
+                          : loss.name == "bce_with_logits" ? Names{"Sigmoid"}
+                                                           : Names{};
+  const std::optional<LastOp> logits = input_of_last_op(setup.model, setup.output, squashing);
+  if (!logits || !setup.repairs.has(Repair::kLogits)) return;
+  setup.prediction = logits->input;
+  setup.notes.push_back(text("The model ends in {}, so the loss reads its input '{}'. {}",
+                             logits->op, setup.prediction, switch_for(Repair::kLogits)));
+}
+
+void repair_randomness(Setup& setup) {
+  if (const Names nodes =
+          setup.repairs.has(Repair::kStochasticDepth) ? restore_dropouts(setup.model) : Names();
+      !nodes.empty()) {
+    setup.notes.push_back(text(
+        "Stochastic depth or in-place dropout at {} is off in evaluation and in the export. {}",
+        quoted_names(nodes), switch_for(Repair::kStochasticDepth)));
+  }
+  if (const Names nodes = setup.repairs.has(Repair::kSplit) ? split_dropouts(setup.model) : Names();
+      !nodes.empty()) {
+    setup.notes.push_back(
+        text("The exporter merged several dropouts into {}. Each has its own mask again. {}",
+             quoted_names(nodes), switch_for(Repair::kSplit)));
+  }
+  if (const Names nodes = always_random_nodes(setup.model, setup.prediction); !nodes.empty()) {
+    setup.warnings.push_back(
+        text("The model draws random numbers at {}, in evaluation and in the export too. If they "
+             "are only for training, export the module after model.eval().",
+             quoted_names(nodes)));
+  }
+}
+
+void choose_weights(Setup& setup, const TrainerOptions& options) {
+  std::vector<Weight> weights = find_weights(setup.model, setup.prediction, setup.repairs);
+  std::ranges::move(lost_in_export(setup.model, weights), std::back_inserter(setup.warnings));
+  for (Weight& weight : weights) setup.choices.push_back({std::move(weight)});
+  if (options.trainable) require_matches("trainable", *options.trainable, setup.choices);
+  require_matches("frozen", options.frozen, setup.choices);
+  for (Choice& choice : setup.choices) choose_parameter(choice, options);
+  choose_statistics(setup.choices, options);
+  if (std::ranges::any_of(setup.choices, [](const Choice& choice) {
+        return choice.changes && choice.weight.role == Role::kStatistic;
+      })) {
+    setup.notes.push_back(
+        text("The running variance is {}. unbiased_variance chooses.",
+             setup.unbiased_variance ? "unbiased, as in PyTorch" : "biased, as ONNX defines it"));
+  }
+}
+
+// The size that all the user's inputs have on their first axis, or zero.
+int64_t common_batch_size(const Setup& setup) {
+  std::set<int64_t> sizes;
+  for (size_t i = 0; i < setup.inputs.size(); ++i) {
+    const auto& shape = setup.inputs[i].shape;
+    if (!setup.decoder.is_skipped(i))
+      sizes.insert(shape && !shape->empty() ? shape->front().size : 0);
+  }
+  return sizes.size() == 1 ? std::max<int64_t>(*sizes.begin(), 0) : 0;
+}
+
+void choose_inputs(Setup& setup, const Loss& loss) {
+  const std::set<std::string> needed = needed_sources(setup.model, setup.prediction);
+  setup.inputs = setup.model.inputs();
+  std::erase_if(setup.inputs, [&](const Port& port) { return !needed.contains(port.name); });
+  setup.decoder =
+      Decoder(setup.inputs, is_causal_lm(loss), setup.repairs.has(Repair::kDecoderInputs));
+  if (is_causal_lm(loss) && !setup.decoder.tokens()) {
+    fail(
+        "causal_lm needs an input of token ids, such as 'input_ids' int64[batch, length], and {} "
+        "has none. Choose another loss",
+        setup.model.label);
+  }
+  // A loss that the model computes is one number, which cannot be cut into rows.
+  if (setup.repairs.has(Repair::kBatch) && is_built_in(loss))
+    setup.fixed_batch = common_batch_size(setup);
+  if (setup.fixed_batch == 0) return;
+  setup.notes.push_back(text(
+      "The file fixes the batch size at {}. Any other works too{}. {}", setup.fixed_batch,
+      setup.fixed_batch == 1 ? "" : ", if a trial on made-up rows shows that they are independent",
+      switch_for(Repair::kBatch)));
+}
+
 }  // namespace
 
 Setup::Setup(Model read, const TrainerOptions& options)
-    : model(std::move(read)), output(choose_output(model, options)), prediction(output) {
-  const Names squashing = options.loss.name == "cross_entropy"     ? Names{"Softmax", "LogSoftmax"}
-                          : options.loss.name == "bce_with_logits" ? Names{"Sigmoid"}
-                                                                   : Names{};
-  if (const auto logits = input_of_last_op(model, output, squashing)) {
-    prediction = logits->input;
-    notes.push_back(
-        text("The model ends in {}, so the loss reads its input '{}'.", logits->op, prediction));
-  }
-
-  for (Weight& weight : find_weights(model, prediction)) choices.push_back({std::move(weight)});
-  if (options.trainable) require_matches("trainable", *options.trainable, choices);
-  require_matches("frozen", options.frozen, choices);
-  for (Choice& choice : choices) choose_parameter(choice, options);
-  choose_statistics(choices, options);
-
-  const std::set<std::string> needed = needed_sources(model, prediction);
-  for (Port& port : model.inputs())
-    (needed.contains(port.name) ? inputs : unused_inputs).push_back(std::move(port));
-  warnings = lost_in_export(model);
+    : model(std::move(read)),
+      repairs(options.as_written),
+      output(choose_output(model, options)),
+      prediction(output),
+      unbiased_variance(options.unbiased_variance.value_or(model.written_by_pytorch() &&
+                                                           repairs.has(Repair::kModes))) {
+  attach_to_logits(*this, options.loss);
+  repair_randomness(*this);
+  choose_weights(*this, options);
+  choose_inputs(*this, options.loss);
+  choose_amendments(*this, options);
 }
 
 bool Setup::trains_anything() const {

@@ -1,8 +1,9 @@
 #pragma once
 
-#include "onnx/model.h"
+#include "onnx/amendments.h"
 #include "onnx/weights.h"
 #include "onnxtrain/options.h"
+#include "train/decoder.h"
 
 namespace onnxtrain {
 
@@ -21,11 +22,15 @@ struct Setup {
   bool trains_anything() const;
 
   Model model;
-  std::string output;               // The model's output that the loss is for.
-  std::string prediction;           // What the loss reads: that output, or the logits behind it.
-  std::vector<Port> inputs;         // Those that the prediction needs, in order.
-  std::vector<Port> unused_inputs;  // Accepted from the user, and ignored.
+  Repairs repairs;
+  std::string output;        // The model's output that the loss is for.
+  std::string prediction;    // What the loss reads: that output, or the logits behind it.
+  std::vector<Port> inputs;  // Those that the prediction needs. The others are ignored.
+  Decoder decoder;
+  int64_t fixed_batch = 0;  // The file's batch size, if it has one and may be given others.
+  bool unbiased_variance;   // For BatchNormalization's running variance.
   std::vector<Choice> choices;
+  Amendments amendments;
   Names notes;     // Decisions worth knowing.
   Names warnings;  // What will likely train worse than the user expects.
 };

@@ -8,6 +8,11 @@
 
 namespace onnxtrain {
 
+Shape Variable::file_shape() const {
+  return weight.storage_order.empty() ? value.shape()
+                                      : permute(value.shape(), inverse_order(weight.storage_order));
+}
+
 Tensor Variable::to_file_layout(const Tensor& stored) const {
   return weight.storage_order.empty() ? stored
                                       : stored.permuted(inverse_order(weight.storage_order));

@@ -20,6 +20,7 @@ struct Variable {
   bool is_parameter() const { return weight.role == Weight::Role::kParameter; }
   bool trains() const { return changes && is_parameter(); }
 
+  Shape file_shape() const;
   // Both may share the elements of their argument.
   Tensor to_file_layout(const Tensor& stored) const;
   Tensor to_storage_layout(const Tensor& from_file) const;

@@ -2,11 +2,11 @@
 
 #include "base/error.h"
 #include "compile/compile.h"
-#include "onnx/lower.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
 #include "ops/reduce.h"
 #include "ops/validate.h"
+#include "train/forward.h"
 #include "train/loss.h"
 #include "train/optimizer.h"
 #include "transform/passes.h"
@@ -40,36 +40,26 @@ struct StateInputs {
       variables.emplace_back(first, next);
     }
   }
+
+  ModelInputs for_model(const Setup& setup, const Values& data) const {
+    ModelInputs in{{data.begin(), data.begin() + std::ssize(setup.inputs)}, random_key};
+    for (const Values& arrays : variables) in.variables.push_back(arrays[0]);
+    return in;
+  }
 };
 
 // Outputs: the four LossTerms, then the new value of each statistic that changes.
 void trace_forward(Graph& graph, bool training, const Setup& setup, const Loss& loss,
                    const State& state, const Values& data) {
   const StateInputs in(graph, data.size(), state);
-  Tracing tracing{graph, training ? Tracing::Mode::kTrain : Tracing::Mode::kEvaluate,
-                  in.random_key};
-  std::map<std::string, Traced> bound;
-  for (size_t i = 0; i < setup.inputs.size(); ++i) bound[setup.inputs[i].name] = data[i];
-  for (size_t i = 0; i < state.variables.size(); ++i) {
-    const Variable& variable = state.variables[i];
-    const Weight& weight = variable.weight;
-    Value value = in.variables[i][0];
-    if (training && variable.changes && !variable.is_parameter())
-      tracing.statistics[value.id()] = value;
-    if (!weight.storage_order.empty())
-      value = transpose(value, inverse_order(weight.storage_order));
-    bound[weight.name] = value;
-    for (const Weight::Tie& tie : weight.ties) bound[tie.name] = transpose(value, tie.order);
-  }
-
-  const Value prediction = lower(setup.model, tracing, bound, {setup.prediction})[0].tensor;
-  if (!prediction)
-    fail("the output '{}' is not a tensor. Choose another with output", setup.output);
-  const LossTerms terms = build_loss(loss, prediction, is_built_in(loss) ? data.back() : Value());
+  const Values results = trace_model(training, setup, state, in.for_model(setup, data));
+  Value target = is_built_in(loss) ? data.back() : Value();
+  if (is_causal_lm(loss)) target = setup.decoder.next_tokens(data, target, loss.ignore_index);
+  const LossTerms terms = build_loss(loss, results[0], target);
   const Value zero = scalar_like(terms.sum, 0);
   graph.outputs = {terms.sum, terms.weight, terms.correct ? terms.correct : zero,
                    terms.counted ? terms.counted : zero};
-  for (const auto& [id, latest] : tracing.statistics) graph.outputs.push_back(latest);
+  graph.outputs.insert(graph.outputs.end(), results.begin() + 1, results.end());
 }
 
 // Keeps only the checks whose inputs come from the data alone.
@@ -139,13 +129,18 @@ void add_commit(Graph& graph, const Values& changes, const StateInputs& in, cons
 std::unique_ptr<Graph> trace_step(StepKind kind, const Setup& setup, const TrainerOptions& options,
                                   const Inputs& inputs, const State& state,
                                   std::span<const Tensor> data, const Peek& peek) {
-  const bool training = kind != StepKind::kEvaluate && kind != StepKind::kCheckData;
+  const bool training = kind <= StepKind::kGradients;
   Graph traced;
   traced.peek = peek;
   const Values values = inputs.declare(traced, data);
   StateInputs::declare(traced, state);
   try {
-    trace_forward(traced, training, setup, options.loss, state, values);
+    if (kind == StepKind::kPredict) {
+      const StateInputs in(traced, data.size(), state);
+      traced.outputs = trace_model(training, setup, state, in.for_model(setup, values));
+    } else {
+      trace_forward(traced, training, setup, options.loss, state, values);
+    }
   } catch (const Error& error) {
     fail("{} cannot run on this data: {}{}", setup.model.label, inputs.disagreement(data),
          error.what());
@@ -153,7 +148,7 @@ std::unique_ptr<Graph> trace_step(StepKind kind, const Setup& setup, const Train
   if (kind == StepKind::kCheckData) keep_data_checks(traced, data.size());
 
   std::unique_ptr<Graph> graph = prepare_for_gradient(traced);
-  if (kind == StepKind::kCheckData) return graph;
+  if (kind == StepKind::kCheckData || kind == StepKind::kPredict) return graph;
   const Values forward = graph->outputs;
   Values report =
       totals_of(forward, kind == StepKind::kTrainAndCount || kind == StepKind::kEvaluate);

@@ -14,12 +14,13 @@ namespace onnxtrain {
 enum class StepKind : uint8_t {
   kTrain,
   kTrainAndCount,  // Counts right answers too.
-  kEvaluate,
   kGradients,
+  kEvaluate,   // This and those below run the model in evaluation mode.
   kCheckData,  // Only the checks of labels and indices that need no weights. It has no Totals.
+  kPredict,    // Only the prediction. Nor has this.
 };
 
-constexpr size_t kStepKindCount = 5;
+constexpr size_t kStepKindCount = 6;
 
 // A step's first output is a float64 vector: the Totals, then the squared norm of each thing that
 // the step computes for a variable that changes (a gradient, or a new statistic). A kGradients

@@ -2,7 +2,9 @@
 
 #include <mutex>
 
+#include "base/error.h"
 #include "base/file.h"
+#include "onnx/sources.h"
 #include "train/checkpoint.h"
 #include "train/fit.h"
 #include "train/session.h"
@@ -56,6 +58,26 @@ NamedTensors Trainer::gradients(const Arrays& batch) {
 NamedTensors Trainer::parameters() const { return impl_->copies(/*parameters=*/true); }
 
 NamedTensors Trainer::statistics() const { return impl_->copies(/*parameters=*/false); }
+
+NamedTensors Trainer::in_module_terms(const NamedTensors& tensors) const {
+  const std::scoped_lock lock(impl_->mutex);
+  NamedTensors rest = tensors;
+  NamedTensors converted;
+  for (const Variable& variable : impl_->session.state().variables) {
+    const auto found = rest.extract(variable.weight.name);
+    if (!found) continue;
+    if (found.mapped().shape() != variable.file_shape()) {
+      fail("'{}' has shape {}, but the model's has {}", found.key(),
+           to_string(found.mapped().shape()), to_string(variable.file_shape()));
+    }
+    for (const auto& [name, tensor] : onnxtrain::in_module_terms(variable.weight, found.mapped()))
+      converted[name] = tensor.clone();
+  }
+  if (!rest.empty())
+    fail("'{}' is no parameter or statistic. Use the names that `parameters` gives",
+         rest.begin()->first);
+  return converted;
+}
 
 int64_t Trainer::step() const {
   const std::scoped_lock lock(impl_->mutex);

@@ -56,10 +56,12 @@ def state_of(trainer):
     return trainer.step, {name: array.tobytes() for name, array in arrays.items()}
 
 
-def run_in_onnxruntime(model, *arrays):
+def run_in_onnxruntime(model, *arrays, optimize=True):
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
+    if not optimize:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(source, options)
     names = [port.name for port in session.get_inputs()]
     return session.run(None, dict(zip(names, map(np.asarray, arrays), strict=True)))[0]
@@ -85,23 +87,6 @@ def assert_gradients_match(ours, module, loss_fn, batch):
         error = np.linalg.norm(ours[name] - expected)
         own_error = np.linalg.norm(single[name] - expected)
         assert error < max(1e-4 * np.linalg.norm(expected), 2 * own_error, 1e-6 * whole), name
-
-
-def in_module_terms(gradients, path):
-    """Renames and transposes the Linear weights that an exporter folded."""
-    graph = onnx.load(path, load_external_data=False).graph
-    folded = {}
-    for info in graph.value_info:
-        for entry in info.metadata_props:
-            if entry.key.endswith("folded_from") and info.name.startswith("val_"):
-                folded[info.name] = entry.value.split("'")[1]
-    for node in graph.node:
-        if node.op_type == "MatMul" and node.input[1].startswith("onnx::"):
-            scopes = node.name.split("/")[1:-1]
-            pairs = zip(scopes, [*scopes[1:], ""], strict=True)
-            path = [scope for scope, child in pairs if not child.startswith(scope + ".")]
-            folded[node.input[1]] = ".".join([*path, "weight"])
-    return {folded.get(name, name): g.T if name in folded else g for name, g in gradients.items()}
 
 
 def one_node(op, inputs, outputs=("y",), opset=21, **attributes):
@@ -152,3 +137,9 @@ def assert_node_gradients(op, inputs, outputs=("y",), **attributes):
             step = normal(*x.shape, seed=8).astype(float) * 1e-6
             change = (total(name, step) - total(name, -step)) / 2
             assert abs(np.sum(gradient * step) - change) < 1e-10 * max(np.linalg.norm(gradient), 1)
+
+
+def under_first_names(arrays, module):
+    """A tied parameter has several names, and PyTorch lists it under the first."""
+    first = {id(parameter): name for name, parameter in module.named_parameters()}
+    return {first[id(module.get_parameter(name))]: array for name, array in arrays.items()}

@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy
 
 import models
 import onnxtrain
-from support import assert_gradients_match, in_module_terms, run_in_onnxruntime
+from support import assert_gradients_match, run_in_onnxruntime
 
 
 def mlp_batch(size):
@@ -70,7 +70,7 @@ def test_loss_and_gradients_at_two_shapes(exported):
     torch.manual_seed(1)
     for size in (0, 1):
         batch = make_batch(size)
-        gradients = in_module_terms(trainer.gradients(*batch), path)
+        gradients = trainer.in_module_terms(trainer.gradients(*batch))
         assert_gradients_match(gradients, module, cross_entropy, batch)
         expected = cross_entropy(copy.deepcopy(module).eval()(*batch[:-1]), batch[-1])
         assert trainer.eval_step(*batch) == pytest.approx(expected.item(), rel=1e-5)

@@ -49,7 +49,7 @@ Results lower_batch_norm(const OnnxNode& node) {
     return {restored(y), node.input(3), node.input(4)};
   }
 
-  const Dim rows = flatten(x, -1).dim(0);
+  const Dim rows = floor_div(flatten(x, -1).dim(0) * tracing.real_rows, tracing.traced_rows);
   if (!as_written && holds_less(rows, 2)) {
     fail(
         "in training it needs more than one value for each channel, but its input is {}. Use a "
@@ -57,10 +57,8 @@ Results lower_batch_norm(const OnnxNode& node) {
         to_string(node.input(0).shape()));
   }
   const BatchNormResult result = batch_norm(x, per_channel(1), per_channel(2), epsilon);
-  // PyTorch tracks the unbiased variance, and ONNX the biased one.
-  const bool unbiased = !as_written && node.model().written_by_pytorch();
   const Value correction =
-      unbiased ? size_like(x, rows) / size_like(x, rows - 1) : scalar_like(x, 1);
+      tracing.unbiased_variance ? size_like(x, rows) / size_like(x, rows - 1) : scalar_like(x, 1);
   const double momentum = node.real("momentum", 0.9);
   const auto track = [&](int index, Value observed) {
     const auto state = tracing.statistics.find(node.input(index).id());

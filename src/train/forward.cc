@@ -1,0 +1,101 @@
+#include "train/forward.h"
+
+#include "base/error.h"
+#include "ops/indexing.h"
+#include "ops/movement.h"
+#include "transform/vectorize.h"
+
+namespace onnxtrain {
+namespace {
+
+using namespace ops;
+
+Tracing::Mode mode_for(bool training, const Setup& setup) {
+  if (!setup.repairs.has(Repair::kModes)) return Tracing::Mode::kAsWritten;
+  return training ? Tracing::Mode::kTrain : Tracing::Mode::kEvaluate;
+}
+
+Values trace_as_given(bool training, const Setup& setup, const State& state, const ModelInputs& in,
+                      const Groups& groups) {
+  Tracing tracing{in.random_key.graph(), mode_for(training, setup), in.random_key};
+  tracing.amendments = &setup.amendments;
+  tracing.unbiased_variance = setup.unbiased_variance;
+  tracing.traced_rows = groups.rows;
+  tracing.real_rows = groups.real_rows;
+  std::map<std::string, Traced> bound;
+  const Values data = setup.decoder.supply_absent(setup.inputs, in.data);
+  for (size_t i = 0; i < data.size(); ++i) bound[setup.inputs[i].name] = data[i];
+  for (size_t i = 0; i < state.variables.size(); ++i) {
+    const Variable& variable = state.variables[i];
+    const Weight& weight = variable.weight;
+    Value value = in.variables[i];
+    if (training && variable.changes && !variable.is_parameter())
+      tracing.statistics[value.id()] = value;
+    if (!weight.storage_order.empty())
+      value = transpose(value, inverse_order(weight.storage_order));
+    bound[weight.name] = value;
+    for (const Weight::Tie& tie : weight.ties) bound[tie.name] = transpose(value, tie.order);
+  }
+
+  Values results{lower(setup.model, tracing, bound, {setup.prediction})[0].tensor};
+  if (!results[0])
+    fail("the output '{}' is not a tensor. Choose another with output", setup.output);
+  for (const auto& [id, latest] : tracing.statistics) results.push_back(latest);
+  return results;
+}
+
+// [groups, rows of a group, ...], where the batch repeats to fill up the last group.
+Value in_groups(Value batch, const Groups& groups) {
+  const Dim rows = groups.count * groups.rows;
+  if (!holds_equal(rows, batch.dim(0)))
+    batch = gather(batch, cyclic_indices(batch.graph(), rows, batch.dim(0)), 0);
+  Dims shape = batch.shape();
+  shape[0] = groups.rows;
+  shape.insert(shape.begin(), groups.count);
+  return reshape(batch, shape);
+}
+
+// A model for one row may have squeezed that axis away.
+Value out_of_groups(Value x, const Groups& groups) {
+  if (x.rank() < 2 || !holds_equal(x.dim(1), groups.rows)) return x;
+  Dims shape(x.shape().begin() + 1, x.shape().end());
+  shape[0] = groups.count * groups.rows;
+  return slice_axis(reshape(x, shape), 0, 0, groups.real_rows);
+}
+
+// The file's constants hold its batch size in ways that cannot be told from other sizes. So it is
+// traced at that size, and the trace is applied to as many groups of rows as the batch makes.
+Values trace_in_groups(bool training, const Setup& setup, const State& state, const ModelInputs& in,
+                       const Groups& groups) {
+  Graph body(in.random_key.graph().axes());
+  Values arguments;
+  const auto pass = [&](Value argument, int skipped_axes) {
+    arguments.push_back(argument);
+    const Dims shape(argument.shape().begin() + skipped_axes, argument.shape().end());
+    return body.add_input("", {argument.dtype(), shape});
+  };
+  ModelInputs inner;
+  for (const Value batch : in.data)
+    inner.data.push_back(batch ? pass(in_groups(batch, groups), 1) : Value());
+  const size_t mapped = arguments.size();
+  inner.random_key = pass(in.random_key, 0);
+  for (const Value variable : in.variables) inner.variables.push_back(pass(variable, 0));
+
+  body.outputs = trace_as_given(training, setup, state, inner, groups);
+  Values results = vectorize(body, arguments, mapped, groups);
+  results[0] = out_of_groups(results[0], groups);
+  return results;
+}
+
+}  // namespace
+
+Values trace_model(bool training, const Setup& setup, const State& state, const ModelInputs& in) {
+  const auto given = std::ranges::find_if(in.data, [](Value value) { return bool{value}; });
+  if (setup.fixed_batch == 0 || given->dim(0).is(setup.fixed_batch))
+    return trace_as_given(training, setup, state, in, {1, 1, 1});
+  const Dim rows = given->dim(0);
+  return trace_in_groups(training, setup, state, in,
+                         {ceil_div(rows, setup.fixed_batch), setup.fixed_batch, rows});
+}
+
+}  // namespace onnxtrain
