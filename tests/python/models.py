@@ -66,8 +66,11 @@ class BertClassifier(nn.Module):
         return self.model(input_ids=input_ids, attention_mask=attention_mask).logits
 
 
-def export(model, inputs, path, axes, exporter="legacy", **options):
-    """Writes `model` in its current mode. `axes` maps each input's name to its dynamic axes."""
+def export(model, inputs, path, axes, exporter="legacy", optimized=None, **options):
+    """Writes `model` in its current mode. `axes` maps each input's name to its dynamic axes.
+
+    For dynamo, `optimized` is where to write the model again after the exporter's optimizer.
+    """
     options = {"input_names": list(axes), "output_names": ["logits"], "verbose": False, **options}
     if exporter == "legacy":
         training = torch.onnx.TrainingMode.PRESERVE
@@ -77,5 +80,8 @@ def export(model, inputs, path, axes, exporter="legacy", **options):
         options |= {"dynamo": True, "dynamic_shapes": tuple(axes.values())}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        torch.onnx.export(model, tuple(inputs), str(path), **options)
+        program = torch.onnx.export(model, tuple(inputs), str(path), **options)
+        if optimized:
+            program.optimize()
+            program.save(optimized)
     return path
