@@ -108,6 +108,16 @@ class StridedWalk {
     copy(from, to, element_size, 0, size_);
   }
 
+  // Adds positions [begin, end) of one array to the other.
+  template <class T>
+  void add(const T* from, T* to, int64_t begin, int64_t end) const {
+    const Axis step = inner();
+    for_each_run(begin, end, [&](int64_t source, int64_t target, int64_t count) {
+      for (int64_t i = 0; i < count; ++i)
+        to[target + i * step.to_stride] += from[source + i * step.from_stride];
+    });
+  }
+
  private:
   std::vector<Axis> axes_;
   int64_t size_ = 0;

@@ -29,20 +29,36 @@ void for_each_row(const TableSizes& sizes, const int64_t* indices, const Visit& 
   }
 }
 
+template <class T>
+void combine_row(Combine combine, T* y, const T* updates, int64_t count) {
+  const auto each = [&](const auto& function) {
+    std::transform(y, y + count, updates, y, function);
+  };
+  switch (combine) {
+    case Combine::kReplace:
+      return each([](T, T update) { return update; });
+    case Combine::kAdd:
+      return each(std::plus<T>());
+    case Combine::kMultiply:
+      return each(std::multiplies<T>());
+    case Combine::kMaximum:
+      return each(
+          [](T old, T update) { return update > old || std::isnan(update) ? update : old; });
+    case Combine::kMinimum:
+      return each(
+          [](T old, T update) { return update < old || std::isnan(update) ? update : old; });
+  }
+}
+
+// The output may be the table itself.
 void evaluate_scatter(const Signature& signature, Buffers buffers) {
   const TableSizes sizes(signature, signature.inputs[0]);
   const auto combine = static_cast<Combine>(signature.attrs().ints[1]);
+  if (buffers.out() != buffers.in(0))
+    std::memcpy(buffers.out(), buffers.in(0), signature.outputs[0].byte_size());
   visit_number(signature.inputs[0].dtype, [&]<class T>(T) {
-    std::copy_n(buffers.in<T>(0), signature.outputs[0].size(), buffers.out<T>());
     for_each_row(sizes, buffers.in<int64_t>(1), [&](int64_t table, int64_t row) {
-      const T* updates = buffers.in<T>(2) + row;
-      T* y = buffers.out<T>() + table;
-      for (int64_t i = 0; i < sizes.inner; ++i) {
-        const bool loses = (combine == Combine::kMaximum && !(updates[i] > y[i])) ||
-                           (combine == Combine::kMinimum && !(updates[i] < y[i]));
-        if (!loses || std::isnan(updates[i]))
-          y[i] = combine == Combine::kMultiply ? y[i] * updates[i] : updates[i];
-      }
+      combine_row(combine, buffers.out<T>() + table, buffers.in<T>(2) + row, sizes.inner);
     });
   });
 }
@@ -58,6 +74,7 @@ Values scatter_gradient(const Backward& backward) {
   };
   const auto is = [&](Value x, Operand other) { return cast(equal(x, other), g.dtype()); };
   const auto combine = static_cast<Combine>(backward.attrs().ints[1]);
+  if (combine == Combine::kAdd) return {g, {}, at_updates(g)};
   if (combine == Combine::kReplace)
     return {scatter(g, indices, full_like(updates, 0), combine), {}, at_updates(g)};
   if (combine != Combine::kMultiply) {
@@ -174,7 +191,7 @@ const Op& kScatter = define({
     .gradient = scatter_gradient,
     .evaluate = evaluate_scatter,
     .example = [](Sampler& s) -> Values {
-      const auto combine = static_cast<Combine>(s.pick(0, 3));
+      const auto combine = static_cast<Combine>(s.pick(0, 4));
       const Value table = s.floats({5, s.size()});
       const Value indices =
           combine == Combine::kReplace ? sizes(table.graph(), {3, 0, 4}, {3}) : s.indices({3}, 3);

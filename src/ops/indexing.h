@@ -21,7 +21,7 @@ Value gather(Value table, Value indices, int64_t axis);
 // The transpose of `gather`: adds each update to its place in a table of zeros.
 Value scatter_add(Value updates, Value indices, int64_t axis, Dims table_shape);
 
-enum class Combine : uint8_t { kReplace, kMultiply, kMaximum, kMinimum };
+enum class Combine : uint8_t { kReplace, kAdd, kMultiply, kMaximum, kMinimum };
 
 // The table, with each update combined into the row that its index names. To replace, the indices
 // should differ; where they do not, the last update wins and all get the gradient.

@@ -224,6 +224,36 @@ const Op& kPad = define({
     },
 });
 
+const Op& kAddToSlice = define({
+    .name = "add_to_slice",
+    .infer = [](const Values& inputs, const Attrs&) -> Types {
+      return {{common_dtype(inputs), inputs[0].shape()}};
+    },
+    .gradient = [](const Backward& backward) -> Values {
+      return {backward.gradient(), slice(backward.gradient(), starts_of(backward.attrs()),
+                                         backward.input(1).shape(), backward.attrs().ints)};
+    },
+    .evaluate =
+        [](const Signature& signature, Buffers buffers) {
+          const Layout& part = signature.inputs[1];
+          const View view = slice_view(signature, signature.outputs[0]);
+          const StridedWalk walk(part.shape, part.strides, view.strides);
+          std::memcpy(buffers.out(), buffers.in(0), signature.outputs[0].byte_size());
+          visit_float(part.dtype, [&]<class T>(T) {
+            walk.add(buffers.in<T>(1), buffers.out<T>() + view.offset, 0, walk.size());
+          });
+        },
+    .example =
+        [](Sampler& s) {
+          const RegionSample region(s);
+          const Value part = s.floats(region.part);
+          const Value padded =
+              pad(part, to_dims(region.starts), to_dims(region.whole), region.steps);
+          return part.graph().apply(kAddToSlice, {s.floats(region.whole), part},
+                                    padded.node().attrs);
+        },
+});
+
 const Op& kConcat = define({
     .name = "concat",
     .infer = infer_concat,

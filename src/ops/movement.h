@@ -5,13 +5,14 @@
 // Ops that rearrange elements without computing. The first four are views and cost nothing.
 namespace onnxtrain::ops {
 
-extern const Op& kReshape;    // dims: the shape
-extern const Op& kTranspose;  // ints: the order
-extern const Op& kBroadcast;  // dims: the shape
-extern const Op& kSlice;      // dims: starts, then the shape. ints: steps
-extern const Op& kPad;        // The same attributes. It undoes a slice, and fills with zeros.
-extern const Op& kConcat;     // ints: the axis
-extern const Op& kCopy;       // Makes a view dense.
+extern const Op& kReshape;     // dims: the shape
+extern const Op& kTranspose;   // ints: the order
+extern const Op& kBroadcast;   // dims: the shape
+extern const Op& kSlice;       // dims: starts, then the shape. ints: steps
+extern const Op& kPad;         // The same attributes. It undoes a slice, and fills with zeros.
+extern const Op& kAddToSlice;  // whole, part -> whole + pad(part). The same attributes.
+extern const Op& kConcat;      // ints: the axis
+extern const Op& kCopy;        // Makes a view dense.
 
 Value reshape(Value x, Dims shape);
 // Axis i of the result is axis order[i] of x.

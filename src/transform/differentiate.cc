@@ -2,6 +2,8 @@
 
 #include "base/error.h"
 #include "ops/elementwise.h"
+#include "ops/indexing.h"
+#include "ops/movement.h"
 #include "ops/reduce.h"
 #include "transform/passes.h"
 
@@ -18,6 +20,18 @@ std::vector<bool> varying_values(const Graph& graph, const Values& inputs) {
     for (const Value output : node.outputs()) varies[output.id()] = is_float(output.dtype());
   }
   return varies;
+}
+
+// The gradient of a slice or a gather is mostly zeros. Adding only the rest, in place, keeps a loop
+// over the rows of one array linear.
+Value accumulate(Value total, Value part) {
+  const Node& node = part.node();
+  if (part.is(ops::kPad))
+    return total.graph().apply(ops::kAddToSlice, {total, part.operand(0)}, node.attrs)[0];
+  if (part.is(ops::kScatterAdd) && node.attrs.ints[0] == 0) {
+    return ops::scatter(total, part.operand(1), part.operand(0), ops::Combine::kAdd);
+  }
+  return total + part;
 }
 
 }  // namespace
@@ -43,7 +57,7 @@ Values differentiate(Value output, Value seed, const Values& inputs) {
       if (!parts[i] || !backward.wanted[i]) continue;
       const Value part = ops::sum_to(parts[i], node.inputs[i].shape());
       Value& total = gradients[node.inputs[i].id()];
-      total = total ? total + part : part;
+      total = total ? accumulate(total, part) : part;
     }
   }
 

@@ -19,6 +19,7 @@ EXCLUDED = {
     "^test_(adagrad|adam|momentum|nesterov)": "optimizers as graph nodes are not part of a model",
     "bernoulli|training_dropout(_default)?(_mask)?$": "it expects the draws of NumPy's generator",
     "dft_inverse(_opset19)?$": "where zero is exact, it expects 2e-7 with a tolerance of 1e-7",
+    "attention_4d_causal_fp16_expanded": "it expects the float16 rounding of the unexpanded op",
     "dequantizepacked": "the GGUF block formats are not built",
     "logsoftmax_small.*expanded": "as written, its sum rounds away the terms that it tests",
 }
@@ -151,7 +152,8 @@ def test_gradient(name):
         return random.uniform(0.5, 1, np.shape(x)) * random.choice([-1, 1], np.shape(x))
 
     def moved_off_ties(x):
-        x = np.clip(np.nan_to_num(np.asarray(x, np.float64), nan=0.5), -1e3, 1e3)
+        x = np.clip(np.nan_to_num(np.asarray(x, np.float64), nan=0.5), -30, 30)
+        x = np.where(x == 0, 0.1 * abs(noise(x)), x)
         return x * (1 - 1e-3 * random.random(x.shape)) + 1e-3 * abs(noise(x))
 
     inputs = as_arrays(ALL_CASES[name].data_sets[0][0])

@@ -63,7 +63,7 @@ Value scatter_rows(const OnnxNode& node, Value table, Value rows, Value updates)
   const std::string reduction = node.string("reduction", "none");
   if (reduction == "add" || reduction == "mean") {
     const auto with = [&](Value start, Value added) {
-      return start + scatter_add(added, rows, 0, table.shape());
+      return scatter(broadcast(start, table.shape()), rows, added, Combine::kAdd);
     };
     const Value sum = with(table, updates);
     if (reduction == "add") return sum;
