@@ -141,6 +141,7 @@ void bind_trainer(nb::module_& module) {
                  without_gil([&] { return trainer.in_module_terms(given.arrays.named); }));
            })
       .def("step", &Trainer::step, WithoutGil())
+      .def("compilations", &Trainer::compilations, WithoutGil())
       .def("warnings", &Trainer::warnings)
       .def("fit", fit, nb::arg(), nb::arg().none(), nb::arg())
       .def("evaluate",

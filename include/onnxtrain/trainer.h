@@ -37,6 +37,8 @@ class ONNXTRAIN_API Trainer {
   NamedTensors in_module_terms(const NamedTensors& tensors) const;
   /// The number of updates so far.
   int64_t step() const;
+  /// How often a step has been compiled. New batch sizes and lengths usually need no compilation.
+  int64_t compilations() const;
   /// What in the file or the options is likely to train worse than its author expects.
   std::vector<std::string> warnings() const;
 

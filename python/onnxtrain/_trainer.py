@@ -134,6 +134,11 @@ class Trainer:
         """The number of updates so far."""
         return self._native.step()
 
+    @property
+    def compilations(self) -> int:
+        """How often a step has been compiled. New batch sizes and lengths usually need none."""
+        return self._native.compilations()
+
     def fit(
         self,
         data: Data,

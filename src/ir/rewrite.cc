@@ -47,9 +47,9 @@ std::unique_ptr<Graph> rewrite(const Graph& graph, const RewriteRule& rule) {
     if (!live[node.id] || node.op == &kInput) continue;
     copy.stand_in_for(node);
     Values inputs = copy[node.inputs];
-    const std::optional<Values> replacement = is_leaf(node) ? std::nullopt : rule(node, inputs);
-    copy.set(node, replacement ? *replacement
-                               : copy.graph().apply(*node.op, std::move(inputs), node.attrs));
+    std::optional<Values> outputs = is_leaf(node) ? std::nullopt : rule(node, inputs);
+    if (!outputs) outputs = copy.graph().apply(*node.op, std::move(inputs), node.attrs);
+    copy.set(node, *outputs);
   }
   return copy.finish();
 }

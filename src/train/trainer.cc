@@ -84,6 +84,14 @@ int64_t Trainer::step() const {
   return impl_->session.state().step;
 }
 
+int64_t Trainer::compilations() const {
+  const std::scoped_lock lock(impl_->mutex);
+  int64_t count = 0;
+  for (size_t kind = 0; kind < kStepKindCount; ++kind)
+    count += impl_->session.program(static_cast<StepKind>(kind)).trace_count();
+  return count;
+}
+
 std::vector<std::string> Trainer::warnings() const { return impl_->session.setup().warnings; }
 
 std::vector<EpochRecord> Trainer::fit(const Arrays& data, const FitOptions& options) {

@@ -74,6 +74,7 @@ def test_loss_and_gradients_at_two_shapes(exported):
         assert_gradients_match(gradients, module, cross_entropy, batch)
         expected = cross_entropy(copy.deepcopy(module).eval()(*batch[:-1]), batch[-1])
         assert trainer.eval_step(*batch) == pytest.approx(expected.item(), rel=1e-5)
+    assert trainer.compilations == 2  # One for the gradients, and one for evaluation.
 
 
 def torch_curve(module, batches, lr, dtype):

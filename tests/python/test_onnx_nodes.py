@@ -9,6 +9,7 @@ import pytest
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
+import onnxtrain
 from onnxtrain import backend
 
 # Patterns of the cases that are left out, with the reason.
@@ -177,3 +178,52 @@ def test_gradient(name):
         assert dot(gradients[i], direction) == pytest.approx(
             (above - below) / (2 * step), rel=1e-5, abs=rounding
         ), f"input {i}"
+
+
+def damage(model, inputs, random):
+    """Changes one attribute, or the shape, type or contents of one input."""
+    numbers = [-3, -1, 0, 1, 2, 5]
+    attributes = [
+        a for node in model.graph.node for a in node.attribute if a.type in (a.INT, a.INTS)
+    ]
+    tensors = [i for i, value in enumerate(inputs) if isinstance(value, np.ndarray)]
+    if attributes and random.random() < 0.3:
+        attribute = attributes[random.integers(len(attributes))]
+        if attribute.type == attribute.INT:
+            attribute.i = random.choice(numbers)
+        else:
+            attribute.ints[:] = random.choice(
+                numbers, max(len(attribute.ints) + random.integers(-1, 2), 0)
+            )
+    elif tensors:
+        i = random.choice(tensors)
+        x = inputs[i]
+        shapes = [
+            (),
+            x.shape[1:],
+            x.shape[:-1],
+            (*x.shape, 2),
+            (0, *x.shape[1:]),
+            (*x.shape[:-1], 0),
+            np.add(x.shape, 1),
+            x.shape,
+        ]
+        inputs[i] = random.choice(numbers, tuple(shapes[random.integers(len(shapes))])).astype(
+            x.dtype
+        )
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(3))
+def test_damaged_cases_run_or_are_refused(seed):
+    refused = 0
+    for index, name in enumerate(name for name in CASES if "expanded" not in name):
+        model = onnx.ModelProto()
+        model.CopyFrom(ALL_CASES[name].model)
+        inputs = as_arrays(ALL_CASES[name].data_sets[0][0])
+        damage(model, inputs, np.random.default_rng([seed, index]))
+        try:
+            backend.run_model(model, inputs)
+        except onnxtrain.Error:
+            refused += 1
+    assert refused > 300
