@@ -14,9 +14,7 @@ struct Blending : ops::TableSizes {
   const TapLoops* loops = &tap_loops();
 
   Blending(const Signature& signature, const Layout& table)
-      : TableSizes(signature, table),
-        taps(signature.inputs[1].shape[0]),
-        rows(signature.inputs[1].strides[0]) {}
+      : TableSizes(signature, table), taps(signature.inputs[1].shape[0]), rows(count / taps) {}
 
   int64_t work() const { return outer * count * (inner + 4); }
   BlendRows part(Buffers buffers, Range range) const {

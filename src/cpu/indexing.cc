@@ -32,6 +32,13 @@ Kernel prepare_gather(const Signature& signature, ThreadPool& pool) {
   }};
 }
 
+// Adds the updates whose places are among those `owned`.
+void add_elements(const float* updates, std::span<const int64_t> places, Range owned, float* y) {
+  for (size_t i = 0; i < places.size(); ++i) {
+    if (places[i] >= owned.begin && places[i] < owned.end) y[places[i]] += updates[i];
+  }
+}
+
 // Each task owns some rows of the table and picks out their updates, in order.
 Kernel prepare_scatter_add(const Signature& signature, ThreadPool& pool) {
   const ops::TableSizes sizes(signature, signature.outputs[0]);
@@ -44,14 +51,16 @@ Kernel prepare_scatter_add(const Signature& signature, ThreadPool& pool) {
       std::fill(y + owned.begin * sizes.inner, y + owned.end * sizes.inner, 0.0F);
       for (int64_t outer = owned.begin / sizes.length; outer * sizes.length < owned.end; ++outer) {
         const float* updates = buffers.in<float>(0) + outer * sizes.count * sizes.inner;
+        const std::span places(buffers.in<int64_t>(1), sizes.count);
+        const int64_t first = outer * sizes.length;
+        if (sizes.inner == 1) {
+          add_elements(updates, places, {owned.begin - first, owned.end - first}, y + first);
+          continue;
+        }
         for (int64_t i = 0; i < sizes.count; ++i) {
-          const int64_t row = outer * sizes.length + buffers.in<int64_t>(1)[i];
+          const int64_t row = first + places[i];
           if (row < owned.begin || row >= owned.end) continue;
-          if (sizes.inner == 1) {
-            y[row] += updates[i];
-          } else {
-            add(y + row * sizes.inner, updates + i * sizes.inner, sizes.inner);
-          }
+          add(y + row * sizes.inner, updates + i * sizes.inner, sizes.inner);
         }
       }
     });

@@ -60,6 +60,32 @@ Kernel prepare_min(const Signature& signature, ThreadPool& pool) {
                            {INFINITY, Accumulate(ops::kMinimum), row_loops().least});
 }
 
+Kernel prepare_product(const Signature& signature, ThreadPool& pool) {
+  return prepare_reduction(signature, pool, {1, Accumulate(ops::kMul), row_loops().product});
+}
+
+// For an op of one input and one output whose rows are independent: shares out its plain loop.
+Kernel prepare_by_rows(const Signature& signature, ThreadPool& pool) {
+  const Layout& input = signature.inputs[0];
+  const int64_t rows = signature.outputs[0].size() / signature.outputs[0].shape.back();
+  const Tasks tasks(pool, rows, input.size() * 4);
+  std::vector<Signature> parts(tasks.count(), signature);
+  for (int64_t task = 0; task < tasks.count(); ++task) {
+    for (Layout* layout : {parts[task].inputs.data(), parts[task].outputs.data()}) {
+      *layout = Layout::dense(layout->dtype,
+                              {part_of(rows, tasks.count(), task).size(), layout->shape.back()});
+    }
+  }
+  return {[tasks, parts = std::move(parts), input_bytes = input.byte_size() / rows,
+           output_bytes = signature.outputs[0].byte_size() / rows](Buffers buffers, std::byte*) {
+    tasks.run([&](Range part, int64_t task) {
+      void* from = static_cast<std::byte*>(buffers.inputs[0]) + part.begin * input_bytes;
+      void* to = buffers.out() + part.begin * output_bytes;
+      parts[task].node->op->evaluate(parts[task], {&from, &to});
+    });
+  }};
+}
+
 // All the inputs share one fork. Each task takes the same part of every input, as the kernels
 // that wrote them and will read them do, so the data stays in one core's cache.
 Kernel prepare_squared_norms(const Signature& signature, ThreadPool& pool) {
@@ -93,6 +119,9 @@ const bool kAdded = add_kernels({
     {ONNXTRAIN_FOR_OP(kReduceSum), prepare_sum},
     {ONNXTRAIN_FOR_OP(kReduceMax), prepare_max},
     {ONNXTRAIN_FOR_OP(kReduceMin), prepare_min},
+    {ONNXTRAIN_FOR_OP(kReduceProduct), prepare_product},
+    {ONNXTRAIN_FOR_OP(kArgMax), prepare_by_rows},
+    {ONNXTRAIN_FOR_OP(kTopIndices), prepare_by_rows},
     {ONNXTRAIN_FOR_OP(kSquaredNorms), prepare_squared_norms},
 });
 

@@ -209,7 +209,9 @@ const Op& kTopIndices = define({
             }
           });
         },
-    .example = [](Sampler& s) -> Values { return {top_indices(s.floats({3, s.size()}), 2)}; },
+    .example = [](Sampler& s) -> Values {
+      return {top_indices(s.floats({3, s.size(), s.size()}), 2)};
+    },
 });
 
 const Op& kSquaredNorms = define({

@@ -7,8 +7,9 @@ import torch
 import torch.nn.functional as F  # noqa: N812
 from onnx import helper, numpy_helper
 
+import models
 import onnxtrain
-from support import normal, run_in_onnxruntime
+from support import assert_gradients_match, normal, run_in_onnxruntime
 
 
 def model_of(op, inputs, opset=22, before=(), **attributes):
@@ -487,6 +488,32 @@ def test_batch_norm_with_statistics_for_each_pixel():
     trainer.train_step(ONE, inputs[0])
     expected = 0.9 * inputs[3] + 0.1 * inputs[0].mean(0)
     np.testing.assert_allclose(trainer.statistics()["in3"], expected, rtol=1e-5)
+
+
+class Decoder(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.down = torch.nn.Conv2d(3, 8, 3, 2, 1)
+        self.norm = torch.nn.GroupNorm(2, 8)
+        self.up = torch.nn.ConvTranspose2d(8, 12, 3, 2, 1, groups=2)
+
+    def forward(self, x):
+        y = F.interpolate(
+            F.avg_pool2d(self.norm(self.down(x)), 2, ceil_mode=True), scale_factor=1.5
+        )
+        y = F.pixel_shuffle(self.up(y), 2)
+        return x + F.interpolate(y, x.shape[2:], mode="bilinear")
+
+
+def test_one_trainer_takes_images_of_any_size(tmp_path):
+    torch.manual_seed(0)
+    module = Decoder()
+    axes = {"x": {0: "batch", 2: "height", 3: "width"}}
+    path = models.export(module, [torch.randn(2, 3, 16, 16)], tmp_path / "model.onnx", axes)
+    trainer = onnxtrain.Trainer(path, loss="mse")
+    for shape in [(2, 3, 16, 16), (3, 3, 32, 24), (1, 3, 13, 18), (2, 3, 21, 9)]:
+        batch = torch.randn(shape), torch.randn(shape)
+        assert_gradients_match(trainer.gradients(*batch), module, F.mse_loss, batch)
 
 
 IMAGE = normal(1, 4, 6, 6)

@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <cmath>
+#include <functional>
+#include <numeric>
 
 #include "cpu/simd/simd.h"
 
@@ -45,6 +47,14 @@ float greatest(const float* x, int64_t width) { return extreme<1>(x, width); }
 
 float sum(const float* x, int64_t width) {
   return sum_of(width, [=](auto lanes) HWY_ATTR { return lanes.load(x); });
+}
+
+float product(const float* x, int64_t width) {
+  Vector totals = splat(1);
+  for_each_vector(width, [&](auto lanes) HWY_ATTR { totals *= lanes.padded(lanes.load(x), 1); });
+  std::array<float, kLanes> parts{};
+  hn::StoreU(totals, kFloats, parts.data());
+  return std::accumulate(parts.begin(), parts.end(), 1.0F, std::multiplies());
 }
 
 float sum_of_squares(const float* x, int64_t width) {
@@ -207,10 +217,10 @@ void max_of_pixels(const float* image, const int32_t* pixels, int64_t count, int
 }
 
 const RowLoops* row_table() {
-  static constexpr RowLoops kLoops{
-      sum,           sum_of_squares, greatest,      extreme<-1>,     softmax,
-      softmax_grad,  log_softmax,    layer_norm,    layer_norm_grad, rms_norm,
-      rms_norm_grad, column_sums,    column_affine, max_of_pixels};
+  static constexpr RowLoops kLoops{sum,         product,         sum_of_squares, greatest,
+                                   extreme<-1>, softmax,         softmax_grad,   log_softmax,
+                                   layer_norm,  layer_norm_grad, rms_norm,       rms_norm_grad,
+                                   column_sums, column_affine,   max_of_pixels};
   return &kLoops;
 }
 

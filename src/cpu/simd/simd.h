@@ -88,6 +88,7 @@ struct Columns {
 
 struct RowLoops {
   float (*sum)(const float* x, int64_t width);
+  float (*product)(const float* x, int64_t width);
   float (*sum_of_squares)(const float* x, int64_t width);
   // Both give NaN if the row holds one.
   float (*greatest)(const float* x, int64_t width);

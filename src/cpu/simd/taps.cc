@@ -27,44 +27,57 @@ HWY_INLINE void across_row(int64_t width, const Body& body) {
   for (; at < width; ++at) body(hn::CappedTag<float, 1>(), at);
 }
 
-// Calls body(count), with the commonest counts of taps as constants so that their loops unroll.
-template <class Body>
-HWY_INLINE void with_tap_count(int64_t taps, const Body& body) {
-  if (taps == 2) return body(std::integral_constant<int64_t, 2>());
-  if (taps == 4) return body(std::integral_constant<int64_t, 4>());
-  body(taps);
+// Calls body(count), as a constant if it is among `kCommon`, so that loops over it unroll.
+template <int64_t... kCommon, class Body>
+HWY_INLINE void with_count(int64_t count, const Body& body) {
+  const bool common =
+      ((count == kCommon && (body(std::integral_constant<int64_t, kCommon>()), true)) || ...);
+  if (!common) body(count);
 }
 
-void blend(const BlendRows& given, const float* table, const float* weights,
-           float* HWY_RESTRICT y) {
-  const BlendRows b = given;  // A copy, which the stores cannot alias.
-  with_tap_count(b.taps, [=](auto taps) HWY_ATTR {
-    for (int64_t row = b.first; row < b.last; ++row) {
-      across_row(b.width, [=](auto tag, int64_t at) HWY_ATTR {
-        auto total = hn::Zero(tag);
-        for (int64_t tap = 0, i = row; tap < taps; ++tap, i += b.rows) {
-          total = hn::MulAdd(hn::Set(tag, weights[i]),
-                             hn::LoadU(tag, table + b.places[i] * b.width + at), total);
-        }
-        hn::StoreU(total, tag, y + row * b.width + at);
-      });
-    }
+// For grey and colour images, the loops across a row would cost more than the arithmetic.
+template <class Body>
+HWY_INLINE void with_width(int64_t width, const Body& body) {
+  with_count<1, 3>(width, body);
+}
+
+template <class Taps, class Width>
+void blend_rows(const BlendRows b, Taps taps, Width width, const float* table, const float* weights,
+                float* HWY_RESTRICT y) {
+  for (int64_t row = b.first; row < b.last; ++row) {
+    across_row(width, [=](auto tag, int64_t at) HWY_ATTR {
+      auto total = hn::Zero(tag);
+      for (int64_t tap = 0, i = row; tap < taps; ++tap, i += b.rows) {
+        total = hn::MulAdd(hn::Set(tag, weights[i]),
+                           hn::LoadU(tag, table + b.places[i] * width + at), total);
+      }
+      hn::StoreU(total, tag, y + row * width + at);
+    });
+  }
+}
+
+void blend(const BlendRows& b, const float* table, const float* weights, float* y) {
+  with_width(b.width, [&](auto width) HWY_ATTR {
+    with_count<2, 4>(b.taps,
+                     [&](auto taps) HWY_ATTR { blend_rows(b, taps, width, table, weights, y); });
   });
 }
 
 void spread(const BlendRows& given, const float* y, const float* weights, int64_t first,
             int64_t last, float* table) {
-  const BlendRows b = given;
-  for (int64_t row = b.first; row < b.last; ++row) {
-    for (int64_t tap = 0, i = row; tap < b.taps; ++tap, i += b.rows) {
-      if (b.places[i] < first || b.places[i] >= last) continue;
-      float* to = table + b.places[i] * b.width;
-      across_row(b.width, [=, weight = weights[i]](auto tag, int64_t at) HWY_ATTR {
-        const auto term = hn::LoadU(tag, y + row * b.width + at);
-        hn::StoreU(hn::MulAdd(hn::Set(tag, weight), term, hn::LoadU(tag, to + at)), tag, to + at);
-      });
+  with_width(given.width, [=](auto width) HWY_ATTR {
+    const BlendRows b = given;  // A copy, which the stores cannot alias.
+    for (int64_t row = b.first; row < b.last; ++row) {
+      for (int64_t tap = 0, i = row; tap < b.taps; ++tap, i += b.rows) {
+        if (b.places[i] < first || b.places[i] >= last) continue;
+        float* to = table + b.places[i] * width;
+        across_row(width, [=, weight = weights[i]](auto tag, int64_t at) HWY_ATTR {
+          const auto term = hn::LoadU(tag, y + row * width + at);
+          hn::StoreU(hn::MulAdd(hn::Set(tag, weight), term, hn::LoadU(tag, to + at)), tag, to + at);
+        });
+      }
     }
-  }
+  });
 }
 
 HWY_INLINE float dot(const float* a, const float* b, int64_t width) {
@@ -77,13 +90,14 @@ HWY_INLINE float dot(const float* a, const float* b, int64_t width) {
   return total;
 }
 
-void correlate(const BlendRows& given, const float* table, const float* y, float* weights) {
-  const BlendRows b = given;
-  for (int64_t row = b.first; row < b.last; ++row) {
-    for (int64_t tap = 0, i = row; tap < b.taps; ++tap, i += b.rows) {
-      weights[i] += dot(table + b.places[i] * b.width, y + row * b.width, b.width);
+void correlate(const BlendRows& b, const float* table, const float* y, float* weights) {
+  with_width(b.width, [=](auto width) HWY_ATTR {
+    for (int64_t row = b.first; row < b.last; ++row) {
+      for (int64_t tap = 0, i = row; tap < b.taps; ++tap, i += b.rows) {
+        weights[i] += dot(table + b.places[i] * width, y + row * width, width);
+      }
     }
-  }
+  });
 }
 
 // Calls body(count, first pixel) for blocks of 8, 4, 2 and 1 pixels. A block shares each load of
