@@ -1,5 +1,6 @@
 #include "ops/window.h"
 
+#include "base/error.h"
 #include "ops/movement.h"
 
 namespace onnxtrain::ops {
@@ -45,6 +46,10 @@ Dims Window::output_shape(Dim batch, Dim channels) const {
 }
 
 Attrs Window::to_attrs() const {
+  if (rank() > kMostWindowAxes) {
+    fail("its kernel {} has more than the {} axes that are supported", to_string(kernel),
+         kMostWindowAxes);
+  }
   return {.ints = joined<int64_t>({kernel, strides, dilations, {groups}}),
           .dims = joined<Dim>({padding, input, output})};
 }

@@ -21,6 +21,9 @@ EXCLUDED = {
     "bernoulli|training_dropout(_default)?(_mask)?$": "it expects the draws of NumPy's generator",
     "dft_inverse(_opset19)?$": "where zero is exact, it expects 2e-7 with a tolerance of 1e-7",
     "attention_4d_causal_fp16_expanded": "it expects the float16 rounding of the unexpanded op",
+    "dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "it counts ceil_mode's overhang as padding, which PyTorch and ONNX Runtime do not"
+    ),
     "dequantizepacked": "the GGUF block formats are not built",
     "logsoftmax_small.*expanded": "as written, its sum rounds away the terms that it tests",
 }

@@ -537,6 +537,7 @@ IMAGE = normal(1, 4, 6, 6)
         ("SpaceToDepth", [], {"blocksize": 4}, "do not divide"),
         ("GroupNormalization", [normal(4), normal(4)], {"num_groups": 0}, "0 groups"),
         ("LpPool", [], {"kernel_shape": [2, 2], "p": 0}, "p is 0"),
+        ("MaxUnpool", [np.full(IMAGE.shape, 9999)], {"kernel_shape": [2, 2]}, "index 9999"),
         ("LRN", [], {"size": 0}, "size is 0"),
     ],
 )

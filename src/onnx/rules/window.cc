@@ -24,8 +24,8 @@ Shape axis_list(const OnnxNode& node, const char* attribute, int64_t count, int6
 // All but the sizes and the padding.
 Window steps_of(const OnnxNode& node, const Dims& image, const Shape& kernel) {
   const int64_t rank = std::ssize(kernel);
-  if (rank < 1 || rank > ops::kMostWindowAxes || std::ssize(image) != rank) {
-    fail("a kernel of {} cannot slide over images of {}. Both need the same 1 to 3 axes",
+  if (rank < 1 || std::ssize(image) != rank) {
+    fail("a kernel of {} cannot slide over images of {}. Both need the same number of axes",
          to_string(kernel), to_string(image));
   }
   const int64_t groups = node.integer("group", 1);
