@@ -110,11 +110,31 @@ Provenance::Provenance(const Model& model) {
     if (line.find(": PARAMETER target=") != std::string::npos) parameters_.insert(target[0]);
   }
   from_dynamo_ = !signature.empty();
-  from_legacy_exporter_ = model.written_by_pytorch() && !from_dynamo_;
+  // A dynamo export whose metadata was stripped tells no more than any other file.
+  const auto named_by_dynamo = [](const ::onnx::NodeProto& node) {
+    return node.name().starts_with("node_");
+  };
+  from_legacy_exporter_ = model.written_by_pytorch() && !from_dynamo_ &&
+                          std::ranges::none_of(graph.node(), named_by_dynamo);
   for (const ::onnx::ValueInfoProto& info : graph.value_info()) {
     Names sources = quoted_strings(property(info, "pkg.onnxscript.optimizer.folded_from"));
     std::erase_if(sources, [this](const std::string& name) { return !is_parameter(name); });
     if (!sources.empty()) folded_from_[info.name()] = std::move(sources);
+  }
+  if (from_dynamo_) infer_folds(model);
+}
+
+// Older releases do not record what they folded, but the first reader's call tells.
+void Provenance::infer_folds(const Model& model) {
+  std::set<std::string> seen;
+  for (const auto& [placeholder, state] : state_of_placeholder_) seen.insert(state);
+  for (const ::onnx::NodeProto& node : model.proto->graph().node()) {
+    for (int i = 0; i < node.input_size(); ++i) {
+      if (!model.initializers.contains(node.input(i)) || !seen.insert(node.input(i)).second)
+        continue;
+      if (const std::string state = state_at(node, i); is_parameter(state))
+        folded_from_.try_emplace(node.input(i), Names{state});
+    }
   }
 }
 

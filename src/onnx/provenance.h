@@ -46,6 +46,8 @@ class Provenance {
   std::string module_of(const ::onnx::NodeProto& node) const;
 
  private:
+  void infer_folds(const Model& model);
+
   bool from_dynamo_ = false;
   bool from_legacy_exporter_ = false;
   std::set<std::string> parameters_;

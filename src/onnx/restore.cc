@@ -33,11 +33,12 @@ class Restorer {
     if (provenance_.from_dynamo()) {
       if (repairs.has(Repair::kSplit)) split_by_call();
       if (repairs.has(Repair::kBiases)) restore_biases();
-    } else if (provenance_.from_legacy_exporter()) {
-      if (repairs.has(Repair::kSplit)) replace_identities();
-      if (repairs.has(Repair::kSplit)) split_by_scope();
-    } else if (repairs.has(Repair::kConstantNodes)) {
-      lift_constant_nodes();
+      return restored_;
+    }
+    if (!model_.written_by_pytorch() && repairs.has(Repair::kConstantNodes)) lift_constant_nodes();
+    if (repairs.has(Repair::kSplit)) {
+      if (provenance_.from_legacy_exporter()) replace_identities();
+      split_by_layer();
     }
     return restored_;
   }
@@ -99,22 +100,37 @@ class Restorer {
     });
   }
 
-  // Simplifiers remove those Identity nodes, but a tensor of all ones or zeros that layers in
-  // different modules read is still no tie.
-  void split_by_scope() {
+  // Simplifiers and other exporters merge with no trace, but a tensor of all ones or zeros that
+  // different layers read is no tie.
+  void split_by_layer() {
     const Links links(model_);
     for (const std::string& name : float_initializers()) {
       if (links.uses(name).size() < 2 || !is_uniform(model_.initializers.at(name))) continue;
       Names readers;
       for (const Use& use : links.uses(name)) {
         if (!use.is_layer_weight() && !links.is_bias(use)) continue;
-        const std::string reader = member_of(provenance_.module_of(*use.node), member_read_by(use));
-        const auto same = [&](const std::string& earlier) { return repeats(reader, earlier); };
+        const bool scoped = provenance_.from_legacy_exporter() && use.node->name().starts_with('/');
+        const std::string reader = member_of(
+            scoped ? provenance_.module_of(*use.node) : layer_of(use, links), member_read_by(use));
+        const auto same = [&](const std::string& earlier) {
+          return scoped ? repeats(reader, earlier) : reader == earlier;
+        };
         if (std::ranges::none_of(readers, same)) readers.push_back(reader);
         const std::string& meant = *std::ranges::find_if(readers, same);
-        if (meant != readers[0]) give_copy(use, text("{}@{}", name, meant), {.stands_for = meant});
+        if (meant != readers[0])
+          give_copy(use, text("{}@{}", name, meant), {.stands_for = scoped ? meant : ""});
       }
     }
+  }
+
+  // Without scopes, the nodes that read one matrix or kernel are one layer.
+  std::string layer_of(const Use& use, const Links& links) const {
+    const ::onnx::NodeProto& node =
+        links.is_bias(use) ? *links.maker(use.node->input(1 - use.input)) : *use.node;
+    const bool has_own_weight = node.input_size() > 1 && is_float_initializer(node.input(1)) &&
+                                !is_uniform(model_.initializers.at(node.input(1)));
+    return has_own_weight ? node.input(1)
+                          : join(Names(node.output().begin(), node.output().end()), ",");
   }
 
   static const char* member_read_by(const Use& use) {

@@ -59,8 +59,10 @@ Layout folded_layout(const Use& use, const Tensor& tensor) {
 
 // The dynamo exporter numbers what it computes within a call, and names a call's result after the
 // function, as in "embedding_1".
-bool is_only_rearranged(const std::string& name) {
+bool is_only_rearranged(const std::string& name, const Tensor& tensor) {
   const std::string function = name.substr(0, name.find_first_of("_@"));
+  // A class token, expanded to a batch of one.
+  if (function == "expand") return tensor.rank() > 0 && tensor.shape().back() == tensor.size();
   return function == "val" || function == "t" || function == "permute" || function == "transpose";
 }
 
@@ -72,7 +74,7 @@ void find_dynamo_sources(Weight& weight, const std::string& stands_for, const Te
   } else if (!folded.empty() && is_recurrent_weight(uses[0], tensor)) {
     weight.sources.push_back(recurrent_source(provenance.module_of(*uses[0].node),
                                               number_after(folded[0], "_l"), uses[0], tensor));
-  } else if (folded.size() == 1 && is_only_rearranged(weight.name)) {
+  } else if (folded.size() == 1 && is_only_rearranged(weight.name, tensor)) {
     weight.sources.push_back({folded, folded_layout(uses[0], tensor)});
   } else if (weight.name.ends_with(".weight_bias")) {  // Made by folding a BatchNorm.
     weight.sources.push_back({{weight.name.substr(0, weight.name.rfind("weight")) + "bias"}});

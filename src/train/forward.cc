@@ -74,6 +74,14 @@ Values trace_in_groups(bool training, const Setup& setup, const State& state, co
     const Dims shape(argument.shape().begin() + skipped_axes, argument.shape().end());
     return body.add_input("", {argument.dtype(), shape});
   };
+  // What one group's data decides would not hold for the others.
+  body.peek = [&](Value, size_t) -> Tensor {
+    fail(
+        "the model was exported for a batch size of {} and cannot take {}, because this node "
+        "decides "
+        "on the data's values. Use that size, or export it with a dynamic batch axis",
+        groups.rows, groups.real_rows.hint());
+  };
   ModelInputs inner;
   for (const Value batch : in.data)
     inner.data.push_back(batch ? pass(in_groups(batch, groups), 1) : Value());

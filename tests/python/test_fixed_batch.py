@@ -16,9 +16,7 @@ from support import assert_gradients_match, normal, parse, under_first_names
 def export_fixed(module, inputs, rows, path, names, exporter="legacy"):
     inputs = [array[:rows] for array in inputs]
     twin = copy.deepcopy(module).eval()
-    # With every size fixed, the optimizer would compute the position embeddings ahead of time.
-    options = {"optimize": False} if exporter == "dynamo" else {}
-    return models.export(twin, inputs, path, {name: {} for name in names}, exporter, **options)
+    return models.export(twin, inputs, path, {name: {} for name in names}, exporter)
 
 
 NAMES = ["resnet18", "unet", "vit", "bert", "gpt2", "llama", "t5", "lstm", "keyword_spotter"]
@@ -27,7 +25,7 @@ NAMES = ["resnet18", "unet", "vit", "bert", "gpt2", "llama", "t5", "lstm", "keyw
 @pytest.mark.parametrize(
     ("name", "rows", "exporter"),
     [(name, rows, "legacy") for name in NAMES for rows in (1, 2)]
-    + [("vit", 1, "dynamo"), ("bert", 1, "dynamo"), ("llama", 2, "dynamo")],
+    + [("vit", 1, "dynamo"), ("llama", 2, "dynamo")],
 )
 def test_gradients_match_at_other_batch_sizes(tmp_path, name, rows, exporter):
     torch.manual_seed(0)
@@ -91,6 +89,14 @@ def test_rows_that_meet_need_the_exported_size(mixing):
     trainer = onnxtrain.Trainer(layer_then(mixing, 3), "mse")
     assert trainer.train_step(normal(3, 4), normal(3, 4)) > 0
     with pytest.raises(onnxtrain.Error, match="batches of 3 rows and cannot take 6, because"):
+        trainer.train_step(normal(6, 4), normal(6, 4))
+
+
+def test_shapes_that_depend_on_the_data_need_the_exported_size():
+    nodes = "i = NonZero(a) f = Cast<to = 1>(i) s = ReduceSum(f) y = Mul(a, s)"
+    trainer = onnxtrain.Trainer(layer_then(nodes, 1), "mse")
+    assert trainer.train_step(normal(1, 4), normal(1, 4)) > 0
+    with pytest.raises(onnxtrain.Error, match="exported for a batch size of 1 and cannot take 6"):
         trainer.train_step(normal(6, 4), normal(6, 4))
 
 

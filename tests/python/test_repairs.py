@@ -12,7 +12,15 @@ from torch.nn.functional import cross_entropy, mse_loss
 import models
 import onnxtrain
 from architectures import Net
-from support import assert_gradients_match, classifier, examples, normal, parse, run_in_onnxruntime
+from support import (
+    assert_gradients_match,
+    classifier,
+    examples,
+    normal,
+    parse,
+    run_in_onnxruntime,
+    torch_gradients,
+)
 
 ROWS = {"x": {0: "batch"}}
 EXPORTERS = ["legacy", "dynamo"]
@@ -156,6 +164,38 @@ def test_tensors_that_a_simplifier_merged_are_split(export):
     model.graph.initializer.extend(kept)
     module.load_state_dict(fresh)
     assert len(check_against_module(model, module, batch).statistics()) == 2
+
+
+@pytest.mark.parametrize("stripped", ["folded_from", "pkg."])
+def test_a_dynamo_export_with_less_metadata(export, stripped):
+    def forward(m, x):
+        return m.second(m.first(m.fc(x)).tanh() * 1.7)
+
+    module = Net(forward, fc=nn.Linear(40, 40), first=nn.LayerNorm(40), second=nn.LayerNorm(40))
+    batch = torch.randn(3, 2, 40), torch.randn(3, 2, 40)
+    model = onnx.load(export(module.eval(), batch[0], "dynamo"))
+    for part in [model.graph, *model.graph.node, *model.graph.value_info]:
+        for entry in [entry for entry in part.metadata_props if stripped in entry.key]:
+            part.metadata_props.remove(entry)
+    ours = onnxtrain.Trainer(model, "mse").gradients(*batch)
+    _, exact = torch_gradients(module, mse_loss, batch, torch.float64)
+    norms = [sorted(map(np.linalg.norm, gradients.values())) for gradients in (ours, exact)]
+    np.testing.assert_allclose(*norms, rtol=1e-4)
+
+
+def test_a_zero_bias_is_shared_only_by_nodes_that_share_their_weight():
+    graph = """net (float[n, 3] x) => (float[n, 3] y) {
+        a = Gemm(x, cell, zeros)
+        b = Gemm(a, cell, zeros)
+        y = Gemm(b, head, zeros)
+    }"""
+    model = parse(graph, cell=normal(3, 3), head=normal(3, 3, seed=1), zeros=np.zeros(3, "f"))
+    assert list(onnxtrain.Trainer(model).parameters()) == [
+        "cell",
+        "head",
+        "zeros",
+        "zeros@head.bias",
+    ]
 
 
 def test_a_deleted_bias_returns_and_a_deleted_scalar_is_reported(export):

@@ -91,12 +91,13 @@ UNARY = {op: getattr(torch, op.lower()) for op in UNARY_IN_TORCH.split()} | {
 @pytest.mark.parametrize("op", UNARY)
 def test_a_layer_before_each_unary_op(op):
     torch.manual_seed(0)
-    module = Net(lambda m, x: UNARY[op](m.fc(x)) * m.fc(x), fc=nn.Linear(3, 2))
+    module = Net(lambda m, x: UNARY[op](m.fc(x)) + m.fc(x) ** 2, fc=nn.Linear(3, 2))
     nn.init.constant_(module.fc.bias, 0.05 if op in ("Acos", "Asin", "Atanh", "Tan") else 2)
     graph = f"""net (float[4, 3] x) => (float[4, 2] y) {{
         a = Gemm<transB = 1>(x, weight, bias)
         b = {op}(a)
-        y = Mul(a, b)
+        c = Mul(a, a)
+        y = Add(b, c)
     }}"""
     model = parse(graph, 18, **module.fc.state_dict())
     batch = torch.randn(4, 3) / 3, torch.randn(4, 2)
