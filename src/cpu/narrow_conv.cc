@@ -20,22 +20,37 @@ void multiply_rows(void (*multiply)(const TileRow&), TileRow tiles, int64_t rows
   }
 }
 
-// The result's channels, as one panel of B for each group.
+// As many of one group's result channels as a panel of B holds.
+struct Panel {
+  int64_t first_input;  // The group's first channel in the images.
+  int64_t first_column, columns;
+  int64_t column_in_group;
+};
+
 struct Panels {
   WindowSizes window;
   int64_t images;
   int64_t depth, columns;  // The channels in a group of the images, and of the result.
   int64_t taps;
   const MatrixLoops* loops = &matrix_loops();
+  std::vector<Panel> panels;
 
   Panels(const Signature& signature, const Layout& result)
       : window(signature),
         images(result.shape[0]),
         depth(signature.inputs[0].shape.back() / window.groups),
         columns(result.shape.back() / window.groups),
-        taps(WindowSizes::volume(window.kernel)) {}
+        taps(WindowSizes::volume(window.kernel)) {
+    for (int64_t group = 0; group < window.groups; ++group) {
+      for (int64_t at = 0; at < columns; at += loops->tile_columns) {
+        panels.push_back(
+            {group * depth, group * columns + at, std::min(loops->tile_columns, columns - at), at});
+      }
+    }
+  }
 
   int64_t all_columns() const { return columns * window.groups; }
+  int64_t packed_taps() const { return std::ssize(panels) * taps; }
 };
 
 class NarrowConv : Panels {
@@ -45,7 +60,7 @@ class NarrowConv : Panels {
         transposed_(transposed),
         biased_(signature.inputs.size() > 2),
         thin_(columns <= kThinColumns && depth >= loops->tile_columns),
-        packing_(pool, window.groups * taps, window.groups * taps * tap_floats()),
+        packing_(pool, packed_taps(), packed_taps() * tap_floats()),
         sweep_(Stencil::of(window, depth, transposed), images,
                {.result = all_columns(), .tap = tap_floats()}, pool) {}
 
@@ -54,31 +69,33 @@ class NarrowConv : Panels {
   void operator()(Buffers buffers, std::byte* scratch) const {
     auto* packed = reinterpret_cast<float*>(scratch);
     pack(buffers.in<float>(1), packed);
-    sweep_.for_each_run(
-        scratch + packed_bytes(), [&](const TapRun& run, int64_t x, int64_t y, int64_t) {
-          for (int64_t group = 0; group < window.groups; ++group) {
-            const TileRow tiles{.a = buffers.in<float>(0) + x + group * depth,
-                                .a_row_stride = run.x_step,
-                                .a_depth_stride = 1,
-                                .b = packed + group * taps * tap_floats(),
-                                .columns = columns,
-                                .depth = depth,
-                                .bias = biased_ ? buffers.in<float>(2) + group * columns : nullptr,
-                                .segments = {run.taps, run.x_offsets, run.weight_offsets}};
-            multiply_rows(thin_ ? loops->multiply_thin : loops->multiply, tiles, run.pixels,
-                          buffers.out<float>() + y + group * columns, run.y_step);
-          }
-        });
+    sweep_.for_each_run(scratch + packed_bytes(), [&](const TapRun& run, int64_t x, int64_t y,
+                                                      int64_t) {
+      for (int64_t i = 0; i < std::ssize(panels); ++i) {
+        const Panel& panel = panels[i];
+        const TileRow tiles{.a = buffers.in<float>(0) + x + panel.first_input,
+                            .a_row_stride = run.x_step,
+                            .a_depth_stride = 1,
+                            .b = packed + i * taps * tap_floats(),
+                            .columns = panel.columns,
+                            .depth = depth,
+                            .bias = biased_ ? buffers.in<float>(2) + panel.first_column : nullptr,
+                            .segments = {run.taps, run.x_offsets, run.weight_offsets}};
+        multiply_rows(thin_ ? loops->multiply_thin : loops->multiply, tiles, run.pixels,
+                      buffers.out<float>() + y + panel.first_column, run.y_step);
+      }
+    });
   }
 
  private:
   int64_t tap_floats() const { return depth * (thin_ ? columns : loops->tile_columns); }
-  int64_t packed_bytes() const {
-    return float_bytes(padded_floats(window.groups * taps * tap_floats()));
-  }
+  int64_t packed_bytes() const { return float_bytes(padded_floats(packed_taps() * tap_floats())); }
 
-  void pack_tap(Matrix b, float* packed) const {
-    if (!thin_) return loops->pack(b, depth, columns, packed, 0);
+  void pack_tap(const float* weights, const Panel& panel, float* packed) const {
+    const Matrix b = transposed_ ? Matrix{weights, 1, depth * window.groups}.from(
+                                       panel.first_input, panel.column_in_group)
+                                 : Matrix{weights, all_columns(), 1}.from(0, panel.first_column);
+    if (!thin_) return loops->pack(b, depth, panel.columns, packed, 0);
     for (int64_t column = 0; column < columns; ++column) {
       for (int64_t k = 0; k < depth; ++k) *packed++ = *b.from(k, column).data;
     }
@@ -87,11 +104,8 @@ class NarrowConv : Panels {
   void pack(const float* weights, float* packed) const {
     packing_.run([&](Range part, int64_t) {
       for (int64_t i = part.begin; i < part.end; ++i) {
-        const float* tap = weights + i % taps * depth * all_columns();
-        const int64_t group = i / taps;
-        const Matrix b = transposed_ ? Matrix{tap + group * depth, 1, depth * window.groups}
-                                     : Matrix{tap + group * columns, all_columns(), 1};
-        pack_tap(b, packed + i * tap_floats());
+        pack_tap(weights + i % taps * depth * all_columns(), panels[i / taps],
+                 packed + i * tap_floats());
       }
     });
   }
@@ -150,19 +164,23 @@ class NarrowWeightGrad : Panels {
   void add_chunk(Buffers buffers, const Chunk& chunk, float* packed, float* sums) const {
     const float* y =
         buffers.in<float>(1) + (chunk.lines.begin * width_ + chunk.places.begin) * all_columns();
-    for (int64_t group = 0; group < window.groups; ++group) {
-      loops->pack({y + group * columns, all_columns(), 1}, chunk.lines.size() * chunk.places.size(),
-                  columns, packed, 0);
+    for (const Panel& panel : panels) {
+      loops->pack({y + panel.first_column, all_columns(), 1},
+                  chunk.lines.size() * chunk.places.size(), panel.columns, packed, 0);
+      const TileRow tiles{.a = buffers.in<float>(0) + panel.first_input,
+                          .a_row_stride = 1,
+                          .a_depth_stride = window.strides[2] * depth * window.groups,
+                          .b = packed,
+                          .columns = panel.columns,
+                          .accumulate = true};
       for (int64_t tap = 0; tap < taps; ++tap) {
-        add_tap(chunk, WindowSizes::unravel(tap, window.kernel),
-                buffers.in<float>(0) + group * depth, packed,
-                sums + tap * depth * all_columns() + group * columns);
+        add_tap(chunk, WindowSizes::unravel(tap, window.kernel), tiles,
+                sums + tap * depth * all_columns() + panel.first_column);
       }
     }
   }
 
-  void add_tap(const Chunk& chunk, const Triple& tap, const float* x, const float* packed,
-               float* sums) const {
+  void add_tap(const Chunk& chunk, const Triple& tap, TileRow tiles, float* sums) const {
     const auto source = [&](int axis, int64_t place) {
       return place * window.strides[axis] + tap[axis] * window.dilations[axis] -
              window.padding[axis];
@@ -186,14 +204,8 @@ class NarrowWeightGrad : Panels {
       x_offsets[count] = (start + source(2, places.begin)) * channels;
       y_offsets[count++] = (i * width_ + places.begin - chunk.places.begin) * loops->tile_columns;
     }
-    const TileRow tiles{.a = x,
-                        .a_row_stride = 1,
-                        .a_depth_stride = window.strides[2] * channels,
-                        .b = packed,
-                        .columns = columns,
-                        .depth = places.size(),
-                        .accumulate = true,
-                        .segments = {count, x_offsets.data(), y_offsets.data()}};
+    tiles.depth = places.size();
+    tiles.segments = {count, x_offsets.data(), y_offsets.data()};
     multiply_rows(loops->multiply, tiles, depth, sums, all_columns());
   }
 
@@ -210,10 +222,8 @@ Kernel kernel_of(Runner runner) {
 
 }  // namespace
 
-// Each gathered element would be used by at most two vectors of 256 bits.
-bool is_narrow(int64_t columns) {
-  return columns <= std::min<int64_t>(matrix_loops().tile_columns, 16);
-}
+// Beyond this, each gathered element is used often enough to pay for its copy.
+bool is_narrow(int64_t columns) { return columns <= 32; }
 
 Kernel prepare_narrow_conv(const Signature& signature, bool transposed, ThreadPool& pool) {
   return kernel_of(NarrowConv(signature, transposed, pool));

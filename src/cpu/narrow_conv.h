@@ -3,8 +3,8 @@
 #include "cpu/patches.h"
 #include "runtime/backend.h"
 
-// Convolutions with few result channels in each group. Gathering their patches would cost more
-// than the product, so the micro-kernel reads the image in place, one segment for each tap.
+// Convolutions with few result channels in each group. Gathering their patches would cost about
+// as much as the product, so the micro-kernel reads the image in place, one segment for each tap.
 namespace onnxtrain::cpu {
 
 // Whether a product with this many columns should come here.

@@ -134,7 +134,7 @@ def test_depthwise_conv(multiplier, shape, stride):
 
 
 @pytest.mark.parametrize(
-    ("inputs", "outputs", "groups"), [(3, 40, 1), (40, 3, 1), (4, 4, 5), (2, 3, 4), (9, 16, 2)]
+    ("inputs", "outputs", "groups"), [(3, 40, 1), (40, 3, 1), (4, 4, 5), (2, 3, 4), (19, 27, 2)]
 )
 @pytest.mark.parametrize(
     ("shape", "stride"), [((700,), 1), ((2, 1100), 2), ((31, 30), 3), ((4, 5, 6), 1)]

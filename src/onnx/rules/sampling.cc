@@ -65,22 +65,23 @@ Results lower_affine_grid(const OnnxNode& node) {
   const int64_t rank = std::ssize(size) - 2;
   if (rank != 2 && rank != 3) fail("size is {}, but must have 4 or 5 numbers", to_string(size));
   require_shape(theta, {size[0], rank, rank + 1}, "matrices");
-  Dims shape(size.begin() + 2, size.end());
-  shape.emplace_back(1);
-  Values columns;
-  for (int64_t axis = rank - 1; axis >= 0; --axis) {
+  Dims shape(size.begin() + 1, size.end());
+  shape[0] = 1;
+  Values planes;
+  for (int64_t axis = rank; axis > 0; --axis) {
     const Dim length = shape[axis];
     const Value centered = count_like(theta, length) * 2 - size_like(theta, length - 1);
     Dims along(rank + 1, 1);
     along[axis] = length;
     const Value coordinate = centered / size_like(theta, max(grid_span(node, length), 1));
-    columns.push_back(broadcast(reshape(coordinate, along), shape));
+    planes.push_back(broadcast(reshape(coordinate, along), shape));
   }
-  columns.push_back(broadcast(scalar_like(theta, 1), shape));
-  const Value points = matmul(flatten(concat(columns, -1), -1), swap_last_axes(theta));
-  shape.back() = rank;
+  planes.push_back(broadcast(scalar_like(theta, 1), shape));
+  // Each coordinate gets a plane of its own, which is how GridSample reads them.
+  const Value points = matmul(theta, flatten(concat(planes, 0), 1));
+  shape[0] = rank;
   shape.insert(shape.begin(), size[0]);
-  return {reshape(points, shape)};
+  return {channels_last(reshape(points, shape))};
 }
 
 Bins checked_bins(const Shape& counts, int64_t samples) {
