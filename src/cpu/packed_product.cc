@@ -17,15 +17,18 @@ void PackedProduct::pack(Matrix b, float* packed, Range panels) const {
 void PackedProduct::multiply(const Job& job, Range panels) const {
   if (job.rows == 0) return;
   constexpr int64_t kBlockFloats = 4096;
-  const int64_t block =
-      ceil_div(kBlockFloats, std::max<int64_t>(panel_floats(), 1)) * loops_->tile_columns;
+  const int64_t depth = std::min(depth_, job.most_depth);
+  // The micro-kernel can go from one panel to the next only if it uses their whole depth.
+  const int64_t block_panels =
+      depth < depth_ || depth == 0 ? 1 : ceil_div(kBlockFloats, panel_floats());
+  const int64_t block = block_panels * loops_->tile_columns;
   // Tiles of even height, since a short one cannot hide the latency of its multiply-adds.
   const int64_t tile_count = ceil_div(job.rows, kTileRows);
   const int64_t height = job.rows / tile_count;
   const int64_t taller = job.rows % tile_count;
   TileRow tiles{.a_row_stride = job.a.row_stride,
                 .a_depth_stride = job.a.column_stride,
-                .depth = depth_,
+                .depth = depth,
                 .accumulate = job.accumulate};
   const Range columns = columns_of(panels);
   for (int64_t column = columns.begin; column < columns.end; column += block) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <limits>
+
 #include "cpu/simd/simd.h"
 #include "cpu/tasks.h"
 
@@ -11,15 +13,20 @@ struct RowSpan {
   int64_t stride = 0;
 
   float* operator[](int64_t row) const { return data + row * stride; }
+  Matrix matrix() const { return {data, stride, 1}; }
   RowSpan from(int64_t row, int64_t column = 0) const { return {(*this)[row] + column, stride}; }
 };
 
 // Products with a B that is packed whole, for kernels that use it many times over.
 class PackedProduct {
  public:
-  PackedProduct(int64_t depth, int64_t columns) : depth_(depth), columns_(columns) {}
+  PackedProduct(int64_t depth, int64_t columns, const MatrixLoops& loops = matrix_loops())
+      : loops_(&loops), depth_(depth), columns_(columns) {}
 
-  int64_t panels() const { return ceil_div(columns_, loops_->tile_columns); }
+  PackedProduct resized(int64_t depth, int64_t columns) const { return {depth, columns, *loops_}; }
+
+  int64_t panels() const { return panels_for(columns_).end; }
+  Range panels_for(int64_t columns) const { return {0, ceil_div(columns, loops_->tile_columns)}; }
   int64_t packed_floats() const { return padded_floats(panels() * panel_floats()); }
 
   void pack(Matrix b, float* packed, Range panels) const;
@@ -33,6 +40,8 @@ class PackedProduct {
     RowSpan c;
     bool accumulate = false;
     const float* bias = nullptr;
+    // The rest of A is taken to be zero.
+    int64_t most_depth = std::numeric_limits<int64_t>::max();
   };
   void multiply(const Job& job, Range panels) const;
   void multiply(const Job& job) const { multiply(job, {0, panels()}); }
@@ -41,7 +50,7 @@ class PackedProduct {
   Range columns_of(Range panels) const;
   int64_t panel_floats() const { return depth_ * loops_->tile_columns; }
 
-  const MatrixLoops* loops_ = &matrix_loops();
+  const MatrixLoops* loops_;
   int64_t depth_;
   int64_t columns_;
 };

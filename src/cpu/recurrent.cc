@@ -27,8 +27,6 @@ constexpr int64_t kLeastSharedWeights = 1 << 17;
 // A task's rows of each array at one step.
 using Arrays = std::array<RowSpan, ops::kCellArrays>;
 
-Matrix as_matrix(RowSpan rows) { return {rows.data, rows.stride, 1}; }
-
 // What the two passes share.
 class Recurrence {
  public:
@@ -156,7 +154,7 @@ class ForwardPass : public Recurrence {
   void step(const Arrays& arrays, int64_t rows, const float* packed, const float* bias) const {
     for (const Stage& stage : stages_) {
       const int64_t first = stage.first_gate * width_;
-      multiply(stage.product, {.a = as_matrix(arrays[stage.operand].from(0, stage.slot * width_)),
+      multiply(stage.product, {.a = arrays[stage.operand].from(0, stage.slot * width_).matrix(),
                                .rows = rows,
                                .packed = packed + stage.packed_at,
                                .c = arrays[kProduct].from(0, first),
@@ -210,7 +208,7 @@ class BackwardPass : public Recurrence {
     for (const Stage& stage : stages_ | std::views::reverse) {
       for (int64_t row = 0; row < rows; ++row) loops_.backward(stage.formula, row_of(arrays, row));
       multiply(stage.product,
-               {.a = as_matrix(arrays[kProductGrad].from(0, stage.first_gate * width_)),
+               {.a = arrays[kProductGrad].from(0, stage.first_gate * width_).matrix(),
                 .rows = rows,
                 .packed = packed + stage.packed_at,
                 .c = arrays[gradient_of(stage.operand)].from(0, stage.slot * width_),

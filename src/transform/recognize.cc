@@ -7,6 +7,7 @@
 #include "ops/reduce.h"
 #include "ops/softmax.h"
 #include "transform/passes.h"
+#include "transform/recognize_attention.h"
 
 namespace onnxtrain {
 namespace {
@@ -90,12 +91,12 @@ Value match_biased_matmul(Value y, const std::vector<bool>& shared) {
 std::unique_ptr<Graph> recognize(const Graph& graph) {
   const std::vector<int> uses = use_counts(graph);
   return rewrite(graph, [&](const Node& old, const Values& inputs) -> std::optional<Values> {
-    if (old.op->element_loop == nullptr) return std::nullopt;
+    if (old.op->element_loop == nullptr && old.op != &ops::kMatMul) return std::nullopt;
     const Value y = inputs[0].graph().apply(*old.op, inputs, old.attrs)[0];
     std::vector<bool> shared;
     for (const Value input : old.inputs) shared.push_back(uses[input.id()] > 1);
     for (const Value found : {match_gelu(y), match_layer_norm(y), match_guarded_softmax(y),
-                              match_biased_matmul(y, shared)}) {
+                              match_biased_matmul(y, shared), match_attention(y)}) {
       if (found && identical(found.shape(), y.shape())) return Values{found};
     }
     return Values{y};

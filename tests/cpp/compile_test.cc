@@ -6,6 +6,7 @@
 #include "cpu/cpu_backend.h"
 #include "harness.h"
 #include "ir/reference.h"
+#include "ops/attention.h"
 #include "ops/elementwise.h"
 #include "ops/fused.h"
 #include "ops/indexing.h"
@@ -111,6 +112,30 @@ TEST(Compile, RecognizesCompositesThatAreSpelledOut) {
   EXPECT_LT(relative_error(Compiled(*graph).run(sample.inputs)[0],
                            evaluate(sample.graph, sample.inputs)[0]),
             1e-5);
+}
+
+TEST(Compile, RecognizesAttentionAsEitherExporterSpellsIt) {
+  for (const bool dynamo : {false, true}) {
+    RandomCase sample(0, DType::kFloat32, 0);
+    const auto heads = [&](int64_t length) {
+      return move_axis(sample.floats({2, length, 3, 8}), 1, 2);
+    };
+    const Value queries = heads(70);
+    const Value keys = heads(21);
+    const Value merged_keys = swap_last_axes(reshape(keys, {6, 21, 8}));
+    const Value scores = dynamo ? matmul(queries * 0.5, reshape(merged_keys, {2, 3, 8, 21}) * 0.5)
+                                : matmul(queries, swap_last_axes(keys)) / 4;
+    const Value p = softmax(sample.floats({2, 1, 1, 21}) + scores);
+    const Value dropped = dropout(where(is_nan(p), 0, p), 0.25, sample.indices({}, 1000), 3);
+    sample.graph.outputs = {matmul(dropped, heads(21))};
+    Compiled compiled(*recognize(sample.graph));
+    EXPECT_EQ(compiled.count(kAttention), 1);
+    EXPECT_EQ(compiled.count(kFused), 0);
+    EXPECT_EQ(compiled.count(kCopy), 1) << "only the result's";
+    EXPECT_LT(
+        relative_error(compiled.run(sample.inputs)[0], evaluate(sample.graph, sample.inputs)[0]),
+        1e-5);
+  }
 }
 
 TEST(Compile, StateChangesOnlyInACommit) {

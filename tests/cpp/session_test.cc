@@ -27,13 +27,19 @@ namespace {
 Model tagger() {
   ::onnx::ModelProto proto;
   const auto status = ::onnx::OnnxParser::Parse(proto, R"(
-    <ir_version: 8, opset_import: ["" : 17]>
+    <ir_version: 8, opset_import: ["" : 23]>
     tagger (int64[batch, length] ids) => (float[batch, length, 2] logits)
-    <float[3, 2] table = {1, 2, 3, 5, 8, 1}, float[2, 2] w = {1, 0, 2, 1}, float[2] s = {1, 2}, float[2] b = {0, 1}>
+    <float[3, 2] table = {1, 2, 3, 5, 8, 1}, float[2, 2] w = {1, 0, 2, 1}, float[2] s = {1, 2}, float[2] b = {0, 1},
+     float[1, 8, 2] gates = {1, 0, 2, 1, 0, 1, 1, 2, 2, 0, 1, 1, 0, 2, 1, 0}, int64[1] one = {1}>
     {
       embedded = Gather(table, ids)
       normalized = LayerNormalization(embedded, s, b)
-      dropped = Dropout(normalized)
+      steps = Transpose<perm = [1, 0, 2]>(normalized)
+      states = LSTM<direction = "reverse">(steps, gates, gates)
+      hidden = Squeeze(states, one)
+      rows = Transpose<perm = [1, 0, 2]>(hidden)
+      mixed = Attention<q_num_heads = 2, kv_num_heads = 2, is_causal = 1>(rows, rows, rows)
+      dropped = Dropout(mixed)
       logits = MatMul(dropped, w)
     })");
   EXPECT_TRUE(status.IsOK()) << status.ErrorMessage();

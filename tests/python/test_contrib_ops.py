@@ -13,6 +13,7 @@ from support import (
     assert_node_gradients,
     assert_node_matches_onnxruntime,
     normal,
+    one_node,
     run_node,
     torch_gradients,
 )
@@ -259,3 +260,13 @@ def test_a_bert_that_onnxruntime_fused_matches_pytorch(tmp_path):
         np.sort(np.concatenate([g.ravel() for g in side.values()])) for side in (ours, exact)
     ]
     np.testing.assert_allclose(*elements, rtol=1e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["rotary", "grouped-rotary"])
+def test_rotary_tables_do_not_train(name):
+    op, inputs, _, attributes = CASES[name]
+    model, given = one_node(op, inputs, **attributes)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(x, key) for key, x in given.items())
+    del model.graph.input[:]
+    assert "input0" in (trained := onnxtrain.Trainer(model, "mse").parameters())
+    assert not any(x.shape == TABLES[0].shape for x in trained.values())

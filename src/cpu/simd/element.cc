@@ -1,6 +1,5 @@
 #include <cmath>
 
-#include "base/random.h"
 #include "cpu/simd/simd.h"
 #include "ops/elementwise.h"
 
@@ -158,15 +157,10 @@ ElementLoop find(const Op& op) {
   return &op == &ops::kWhere ? where_loop : nullptr;
 }
 
-HWY_INLINE auto word(uint64_t number) {
-  return hn::Set(hn::RebindToUnsigned<Floats>(), static_cast<uint32_t>(number));
-}
-
 void uniform(uint64_t key, int64_t first, int64_t step, float* out, int64_t count) {
-  const auto offsets = hn::Iota(hn::RebindToUnsigned<Floats>(), 0) * word(step);
+  const auto offsets = hn::Iota(kWords, 0) * word(step);
   for_each_vector(count, [=](auto lanes) HWY_ATTR {
-    ONNXTRAIN_RANDOM_BITS(bits, offsets + word(first + lanes.at * step), key, word);
-    lanes.store(hn::ConvertTo(kFloats, hn::BitCast(kInts, bits)) * K(kRandomBitsToUnit), out);
+    lanes.store(uniform_lanes(key, offsets + word(first + lanes.at * step)), out);
   });
 }
 

@@ -14,6 +14,8 @@
 #include <limits>
 #include <numbers>
 
+#include "base/random.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace onnxtrain::cpu::HWY_NAMESPACE {
 
@@ -24,6 +26,7 @@ using Vector = hn::Vec<Floats>;
 using Mask = hn::Mask<Floats>;
 inline constexpr Floats kFloats;
 inline constexpr hn::RebindToSigned<Floats> kInts;
+inline constexpr hn::RebindToUnsigned<Floats> kWords;
 inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
@@ -90,6 +93,14 @@ HWY_INLINE Vector hyperbolic_tangent(Vector x) {
   const Vector decay = exponential(hn::Abs(x) * splat(-2));
   return hn::IfThenElse(square < splat(0.1), series,
                         hn::CopySign((splat(1) - decay) / (splat(1) + decay), x));
+}
+
+HWY_INLINE auto word(uint64_t number) { return hn::Set(kWords, static_cast<uint32_t>(number)); }
+
+// `uniform_at` for each position.
+HWY_INLINE Vector uniform_lanes(uint64_t key, hn::Vec<decltype(kWords)> positions) {
+  ONNXTRAIN_RANDOM_BITS(bits, positions, key, word);
+  return hn::ConvertTo(kFloats, hn::BitCast(kInts, bits)) * splat(kRandomBitsToUnit);
 }
 
 // A rational fit, within 2e-8 of erf up to where float32 rounds erf to one.

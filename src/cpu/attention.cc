@@ -1,0 +1,280 @@
+#include "ops/attention.h"
+
+#include "base/random.h"
+#include "cpu/kernels.h"
+#include "cpu/packed_product.h"
+#include "cpu/simd/attention.h"
+
+// Each thread takes whole heads. It packs a head's keys and values once, and then works through
+// blocks of queries whose scores never leave its cache.
+namespace onnxtrain::cpu {
+namespace {
+
+using enum ops::AttentionInput;
+
+// Deep enough for the keys' and values' gradients, and short enough to follow a causal mask.
+constexpr int64_t kMostRows = 66;
+
+Matrix transposed(Matrix x) { return {x.data, x.column_stride, x.row_stride}; }
+
+// What does not change from one run to the next.
+struct Sizes {
+  ops::AttentionSettings settings;
+  std::vector<Layout> inputs;
+  int64_t heads = inputs[kQueries].shape[1];
+  int64_t queries = inputs[kQueries].shape[2];
+  int64_t width = inputs[kQueries].shape[3];
+  int64_t keys = inputs[kValues].shape[2];
+  int64_t value_width = inputs[kValues].shape[3];
+  // With a spare cache line, or a column of the scores would fall in a few cache sets.
+  int64_t score_stride = padded_floats(keys + 1);
+
+  // Named for what is packed.
+  PackedProduct keys_across{width, keys};
+  PackedProduct values_across{value_width, keys};
+  PackedProduct keys_down{keys, width};
+  PackedProduct values_down{keys, value_width};
+  PackedProduct widest_block{kMostRows, std::max(width, value_width)};
+
+  const AttentionLoops* loops = &attention_loops();
+};
+
+// Where a thread's arrays start in its own floats.
+struct Places {
+  int64_t end = 0;
+  int64_t scores, rows, keys_across, values, scores_grad, keys_down, block;
+
+  Places(const Sizes& sizes, bool backward)
+      : scores(take(kMostRows * sizes.score_stride)),
+        rows(take(padded_floats(std::max(sizes.keys, 2 * sizes.value_width)))),
+        keys_across(take(sizes.keys_across.packed_floats())),
+        values(take((backward ? sizes.values_across : sizes.values_down).packed_floats())),
+        scores_grad(take(backward ? kMostRows * sizes.score_stride : 0)),
+        keys_down(take(backward ? sizes.keys_down.packed_floats() : 0)),
+        block(take(backward ? sizes.widest_block.packed_floats() : 0)) {}
+
+  int64_t take(int64_t floats) { return std::exchange(end, end + floats); }
+};
+
+// Some queries, and how many of the first keys any of them may see.
+struct Block {
+  int64_t first;
+  int64_t rows;
+  int64_t keys;
+};
+
+class Head {
+ public:
+  Head(const Sizes& sizes, const Places& places, Buffers buffers, int64_t index, float* floats)
+      : sizes_(sizes), places_(places), buffers_(buffers), index_(index), floats_(floats) {}
+
+  void forward() const {
+    pack_keys(sizes_.keys_across, transposed(input(kKeys)), places_.keys_across);
+    sizes_.values_down.pack(input(kValues), floats_ + places_.values);
+    for_each_block([&](const Block& block) {
+      exponentiate_scores(block);
+      const RowSpan y = output(0, sizes_.queries, sizes_.value_width).from(block.first);
+      sizes_.values_down.multiply({.a = scores().matrix(),
+                                   .rows = block.rows,
+                                   .packed = floats_ + places_.values,
+                                   .c = y,
+                                   .most_depth = block.keys});
+      // The output is narrower than the scores, so it is what gets normalised.
+      for (int64_t row = 0; row < block.rows; ++row) {
+        sizes_.loops->scale(y[row], per_query(2, block)[row] * dropout_gain(), sizes_.value_width);
+      }
+    });
+  }
+
+  void backward() const {
+    pack_keys(sizes_.keys_across, transposed(input(kKeys)), places_.keys_across);
+    pack_keys(sizes_.keys_down, input(kKeys), places_.keys_down);
+    sizes_.values_across.pack(transposed(input(kValues)), floats_ + places_.values);
+    const RowSpan keys_grad = output(kKeys, sizes_.keys, sizes_.width);
+    const RowSpan values_grad = output(kValues, sizes_.keys, sizes_.value_width);
+    for (int64_t key = 0; key < sizes_.keys; ++key) {
+      std::fill_n(keys_grad[key], sizes_.width, 0.0F);
+      std::fill_n(values_grad[key], sizes_.value_width, 0.0F);
+    }
+    for_each_block([&](const Block& block) {
+      differentiate_scores(block);
+      sizes_.keys_down.multiply(
+          {.a = scores_grad().matrix(),
+           .rows = block.rows,
+           .packed = floats_ + places_.keys_down,
+           .c = output(kQueries, sizes_.queries, sizes_.width).from(block.first),
+           .most_depth = block.keys});
+      add_to_keys(block, scores_grad(), kQueries, sizes_.settings.scale, keys_grad);
+      add_to_keys(block, scores(), kOutputGrad, 1, values_grad);
+    });
+  }
+
+ private:
+  Matrix input(ops::AttentionInput which) const {
+    const Shape& strides = sizes_.inputs[which].strides;
+    const int64_t offset = index_ / sizes_.heads * strides[0] + index_ % sizes_.heads * strides[1];
+    return {buffers_.in<float>(which) + offset, strides[2], strides[3]};
+  }
+
+  RowSpan output(int which, int64_t length, int64_t width) const {
+    const RowSpan all{buffers_.out<float>(which), sizes_.heads * width};
+    return all.from(index_ / sizes_.heads * length, index_ % sizes_.heads * width);
+  }
+
+  RowSpan scores() const { return {floats_ + places_.scores, sizes_.score_stride}; }
+  RowSpan scores_grad() const { return {floats_ + places_.scores_grad, sizes_.score_stride}; }
+
+  // Where a row starts among the scores of all the heads.
+  int64_t position(const Block& block, int64_t row) const {
+    return (index_ * sizes_.queries + block.first + row) * sizes_.keys;
+  }
+
+  void pack(const PackedProduct& product, Matrix b, double scale, int64_t place) const {
+    product.pack(b, floats_ + place);
+    if (scale != 1) {
+      sizes_.loops->scale(floats_ + place, static_cast<float>(scale), product.packed_floats());
+    }
+  }
+
+  void pack_keys(const PackedProduct& product, Matrix keys, int64_t place) const {
+    pack(product, keys, sizes_.settings.scale, place);
+  }
+
+  // Keys that a causal or padding mask hides from the whole block are skipped.
+  template <class Body>
+  void for_each_block(const Body& body) const {
+    const Matrix bias = input(kScoreBias);
+    const int64_t count = ceil_div(sizes_.queries, kMostRows);
+    for (int64_t i = 0; i < count; ++i) {
+      const Range rows = part_of(sizes_.queries, count, i, kTileRows);
+      int64_t keys = bias.column_stride == 1 ? std::min<int64_t>(sizes_.keys, 1) : sizes_.keys;
+      for (int64_t row = rows.end - 1; row >= rows.begin && keys < sizes_.keys; --row) {
+        keys += sizes_.loops->visible_width(bias.from(row, keys).data, sizes_.keys - keys);
+      }
+      body(Block{rows.begin, rows.size(), keys});
+    }
+  }
+
+  void multiply_across(const PackedProduct& product, const Block& block, ops::AttentionInput left,
+                       int64_t place, RowSpan result) const {
+    product.multiply({input(left).from(block.first, 0), block.rows, floats_ + place, result},
+                     product.panels_for(block.keys));
+  }
+
+  void multiply_scores(const Block& block) const {
+    multiply_across(sizes_.keys_across, block, kQueries, places_.keys_across, scores());
+  }
+
+  // A row of an input, gathered if its elements lie apart. Two of the output's width fit at once.
+  const float* dense_row(Matrix x, int64_t row, int64_t width, int64_t slot = 0) const {
+    if (x.column_stride == 1) return x.from(row, 0).data;
+    float* copy = floats_ + places_.rows + slot * width;
+    if (x.column_stride == 0 && width > 0)
+      return std::fill_n(copy, width, *x.from(row, 0).data) - width;
+    for (int64_t i = 0; i < width; ++i) copy[i] = *x.from(row, i).data;
+    return copy;
+  }
+
+  float* per_query(int output, const Block& block) const {
+    return buffers_.out<float>(output) + index_ * sizes_.queries + block.first;
+  }
+
+  float dropout_gain() const { return static_cast<float>(sizes_.settings.dropout_gain()); }
+
+  // Its dropout draws what one of the whole scores would.
+  ScoreRow score_row(const Block& block, int64_t row) const {
+    return {scores()[row], block.keys, static_cast<float>(sizes_.settings.dropout_rate),
+            random_key_, position(block, row)};
+  }
+
+  // Two sweeps over the rows, so that no row waits for its own greatest score.
+  void exponentiate_scores(const Block& block) const {
+    multiply_scores(block);
+    const Matrix bias = input(kScoreBias).from(block.first, 0);
+    float* shifts = per_query(1, block);
+    for (int64_t row = 0; row < block.rows; ++row) {
+      const float top =
+          sizes_.loops->add_bias(scores()[row], dense_row(bias, row, block.keys), block.keys);
+      shifts[row] = top == -std::numeric_limits<float>::infinity() ? 0 : top;
+    }
+    const bool zero_if_masked = sizes_.settings.masked_rows == ops::MaskedRows::kZero;
+    float* inverse_totals = per_query(2, block);
+    for (int64_t row = 0; row < block.rows; ++row) {
+      const float total = sizes_.loops->exponentiate(score_row(block, row), shifts[row]);
+      inverse_totals[row] = total == 0 && zero_if_masked ? 0 : 1 / total;
+    }
+  }
+
+  // Leaves the probabilities, after dropout, in place of the scores.
+  void differentiate_scores(const Block& block) const {
+    multiply_scores(block);
+    multiply_across(sizes_.values_across, block, kOutputGrad, places_.values, scores_grad());
+    const auto rows_of = [&](ops::AttentionInput which) {
+      return input(which).from(block.first, 0);
+    };
+    const Matrix y = rows_of(kOutput), g = rows_of(kOutputGrad), bias = rows_of(kScoreBias);
+    const Matrix shifts = rows_of(kShift), inverse_totals = rows_of(kInverseTotal);
+    const int64_t width = sizes_.value_width;
+    for (int64_t row = 0; row < block.rows; ++row) {
+      const RowTotals totals{
+          *shifts.from(row, 0).data, *inverse_totals.from(row, 0).data, dropout_gain(),
+          sizes_.loops->dot(dense_row(y, row, width), dense_row(g, row, width, 1), width)};
+      float* grad = scores_grad()[row];
+      sizes_.loops->differentiate(score_row(block, row), dense_row(bias, row, block.keys), totals,
+                                  grad);
+      if (!sizes_.settings.gives_bias_gradient) continue;
+      float* bias_grad = buffers_.out<float>(kScoreBias) + position(block, row);
+      std::fill_n(std::copy_n(grad, block.keys, bias_grad), sizes_.keys - block.keys, 0.0F);
+    }
+  }
+
+  // total += scale * weights^T (the block's rows of an input)
+  void add_to_keys(const Block& block, RowSpan weights, ops::AttentionInput which, double scale,
+                   RowSpan total) const {
+    const PackedProduct product =
+        sizes_.widest_block.resized(block.rows, sizes_.inputs[which].shape[3]);
+    pack(product, input(which).from(block.first, 0), scale, places_.block);
+    product.multiply({.a = transposed(weights.matrix()),
+                      .rows = block.keys,
+                      .packed = floats_ + places_.block,
+                      .c = total,
+                      .accumulate = true});
+  }
+
+  const Sizes& sizes_;
+  const Places& places_;
+  Buffers buffers_;
+  int64_t index_;
+  float* floats_;
+  uint64_t random_key_ =
+      derive_key(*buffers_.in<uint64_t>(kRandomKey), sizes_.settings.dropout_stream);
+};
+
+template <bool kBackward>
+Kernel prepare(const Signature& signature, ThreadPool& pool) {
+  const Sizes sizes{ops::AttentionSettings::from(signature.attrs()), signature.inputs};
+  const Places places(sizes, kBackward);
+  const int64_t heads = signature.inputs[kQueries].shape[0] * sizes.heads;
+  const Tasks tasks(pool, heads, signature.inputs[kScoreBias].size() * 16);
+  return {[=, &pool](Buffers buffers, std::byte* scratch) {
+            pool.run(tasks.count(), [&](int64_t task, int thread) {
+              float* floats = reinterpret_cast<float*>(scratch) + thread * places.end;
+              const Range own = part_of(heads, tasks.count(), task);
+              for (int64_t index = own.begin; index < own.end; ++index) {
+                const Head head(sizes, places, buffers, index, floats);
+                kBackward ? head.backward() : head.forward();
+              }
+            });
+          },
+          float_bytes(pool.threads() * places.end)};
+}
+
+const bool kAdded = add_kernels({
+    {.op = ONNXTRAIN_FOR_OP(kAttention), .prepare = prepare<false>, .strided_inputs = kAllInputs},
+    {.op = ONNXTRAIN_FOR_OP(kAttentionGrad),
+     .prepare = prepare<true>,
+     .strided_inputs = kAllInputs},
+});
+
+}  // namespace
+}  // namespace onnxtrain::cpu
