@@ -24,6 +24,11 @@ inlined. Strings, image decoding and `ai.onnx.ml` are out of scope.
 - So is each new value of a shape, a setting or a condition that depends on the data. For Compress and
   NonZero that is the count, and for NonMaxSuppression and Unique the whole input. No gradient reaches
   such a value.
+- RNN, GRU and LSTM take any length without compiling again, unless they have peepholes, `clip`,
+  `input_forget`, float64, or activations other than the defaults and an RNN's Relu. Those are
+  unrolled, and so is LinearAttention.
+- The `com.microsoft` attention ops refuse quantized and sliding caches, `past_sequence_length`,
+  `query_seqlens`, packed batches and outputs of the scores. Their Attention also refuses `do_rotary`.
 - Random ops take their numbers from the run's seed, and ignore their own.
 - A Fourier transform's length may have no prime factor above 8192. Det has no gradient where it is
   zero.

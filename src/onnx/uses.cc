@@ -82,6 +82,11 @@ bool Use::is_layer_weight() const {
   return input > 0 && (kLayers.contains(op) || op.ends_with("Normalization"));
 }
 
+bool Use::is_rotary_table() const {
+  return (node->op_type() == "RotaryEmbedding" && input > 0) || is("GroupQueryAttention", 7) ||
+         is("GroupQueryAttention", 8);
+}
+
 Links::Links(Model& model) {
   for (::onnx::NodeProto& outer : *model.proto->mutable_graph()->mutable_node()) {
     visit_nested(outer, [&](::onnx::NodeProto& node) {

@@ -15,6 +15,7 @@ struct Use {
   bool is(std::string_view op, int position) const;
   // Whether a layer reads it as its weight, its bias or a statistic.
   bool is_layer_weight() const;
+  bool is_rotary_table() const;
 };
 
 // Who makes and who reads each name, in the main graph and its subgraphs.

@@ -87,6 +87,7 @@ class WeightFinder {
   // Without metadata, a tensor's uses, values and name must tell.
   const char* guess_why_constant(const std::string& name, const Tensor& tensor) const {
     const std::vector<Use>& uses = links_.uses(name);
+    if (std::ranges::any_of(uses, &Use::is_rotary_table)) return "a rotary table";
     if (is_triangle(tensor)) return "a triangular mask";
     if (is_frequency_ladder(tensor) || name.ends_with("inv_freq")) return "rotary frequencies";
     if (is_uniform(tensor) && all_uses(name, &WeightFinder::is_group_norm_dummy))
