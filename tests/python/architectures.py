@@ -289,7 +289,7 @@ class Architecture:
     build: Callable[[], nn.Module]
     inputs: Callable[[int], tuple]
     axes: dict[str, dict[int, str]]  # The dynamic axes of each input.
-    dynamo_can_export: bool = True
+    dynamo_fixes_length: bool = False  # It cannot export the last axis as dynamic.
 
 
 ROWS = {0: "batch"}
@@ -324,7 +324,7 @@ ARCHITECTURES = {
     "lstm": Architecture(lambda: Tagger(nn.LSTM), tokens, {"input_ids": TEXT}),
     "gru": Architecture(lambda: Tagger(nn.GRU), tokens, {"input_ids": TEXT}),
     "keyword_spotter": Architecture(
-        KeywordSpotter, spectrograms, {"x": {0: "batch", 2: "time"}}, dynamo_can_export=False
+        KeywordSpotter, spectrograms, {"x": {0: "batch", 2: "time"}}, dynamo_fixes_length=True
     ),
     "recommender": Architecture(Recommender, users, {"user": ROWS, "history": TEXT}),
 }

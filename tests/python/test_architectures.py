@@ -14,7 +14,7 @@ from torch.onnx import TrainingMode
 
 import models
 import onnxtrain
-from architectures import ARCHITECTURES, batch_for, loss_of
+from architectures import ARCHITECTURES, ROWS, batch_for, loss_of
 from support import assert_gradients_match, run_in_onnxruntime, under_first_names
 
 SETTINGS = ["legacy-default", "legacy-keeping", "dynamo-default", "dynamo-keeping"]
@@ -33,14 +33,15 @@ def exported(tmp_path_factory):
 
         def write(trains, setting, **options):
             path, axes = folder / f"{setting}.onnx", architecture.axes
+            if architecture.dynamo_fixes_length and setting.startswith("dynamo"):
+                axes = dict.fromkeys(axes, ROWS)
             twin, inputs = copy.deepcopy(module).train(trains), architecture.inputs(0)
             return models.export(twin, inputs, path, axes, setting.split("-")[0], **options)
 
         write(False, "legacy-default", do_constant_folding=True, training=TrainingMode.EVAL)
         write(True, "legacy-keeping")
-        if architecture.dynamo_can_export:
-            # Tracing takes most of the time, and the default only adds the optimizer to it.
-            write(False, "dynamo-keeping", optimize=False, optimized=folder / "dynamo-default.onnx")
+        # Tracing takes most of the time, and the default only adds the optimizer to it.
+        write(False, "dynamo-keeping", optimize=False, optimized=folder / "dynamo-default.onnx")
         return module, folder
 
     return export
@@ -69,15 +70,8 @@ def open_trainer(path, module):
     return trainer, folded
 
 
-CASES = [
-    (name, setting)
-    for name, architecture in ARCHITECTURES.items()
-    for setting in SETTINGS
-    if architecture.dynamo_can_export or setting.startswith("legacy")
-]
-
-
-@pytest.mark.parametrize(("name", "setting"), CASES)
+@pytest.mark.parametrize("setting", SETTINGS)
+@pytest.mark.parametrize("name", ARCHITECTURES)
 def test_gradients_match_at_two_shapes_and_the_export_runs(exported, tmp_path, name, setting):
     module, folder = exported(name)
     trainer, folded = open_trainer(folder / f"{setting}.onnx", module)
@@ -85,6 +79,8 @@ def test_gradients_match_at_two_shapes_and_the_export_runs(exported, tmp_path, n
     torch.manual_seed(1)
     for size in (0, 1):
         batch = batch_for(name, module, size)
+        if ARCHITECTURES[name].dynamo_fixes_length and setting.startswith("dynamo"):
+            batch = batch[0][..., : ARCHITECTURES[name].inputs(0)[0].shape[-1]], batch[1]
         gradients = trainer.gradients(*batch)
         in_module = under_first_names(trainer.in_module_terms(gradients), module)
         assert_gradients_match(in_module, module, loss_of, batch)
