@@ -38,7 +38,10 @@ ResizedAxis scaled_by(int64_t axis, Dim input, double factor) {
   }
   int64_t denominator = 1;
   double numerator = static_cast<float>(factor);
-  for (; numerator != std::floor(numerator); numerator *= 2) denominator *= 2;
+  while (numerator != std::floor(numerator)) {
+    numerator *= 2;
+    denominator *= 2;
+  }
   const Scale scale{static_cast<int64_t>(numerator), denominator};
   constexpr int64_t kLargestSimpleDenominator = 256;
   if (denominator <= kLargestSimpleDenominator) {
