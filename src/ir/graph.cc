@@ -43,6 +43,12 @@ size_t hash_of(const Op& op, const Values& inputs, const Attrs& attrs) {
 
 }  // namespace
 
+Dim Value::dim(int64_t axis) const {
+  if (axis < -rank() || axis >= rank())
+    fail("axis {} does not exist in {}", axis, to_string(shape()));
+  return shape()[axis < 0 ? axis + rank() : axis];
+}
+
 Values Node::outputs() const {
   Values values;
   values.reserve(types.size());

@@ -46,8 +46,8 @@ class Value {
   DType dtype() const { return type().dtype; }
   const Dims& shape() const { return type().shape; }
   int rank() const { return static_cast<int>(shape().size()); }
-  // A negative axis counts from the end.
-  Dim dim(int64_t axis) const { return shape()[axis < 0 ? axis + rank() : axis]; }
+  // A negative axis counts from the end. Throws if there is no such axis.
+  Dim dim(int64_t axis) const;
   Dim size() const { return product(shape()); }
 
  private:
