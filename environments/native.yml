@@ -4,6 +4,7 @@ dependencies:
   - libonnx >=1.22,<1.23
   - libhwy >=1.4,<2
   - miniz >=3.1,<4
+  - zlib >=1.3,<2  # CMake looks for it on behalf of protobuf.
   - xxhash >=0.8,<0.9
   - fmt >=12,<13
   - nlohmann_json >=3.12,<4

@@ -29,6 +29,9 @@ inlined. Strings, image decoding and `ai.onnx.ml` are out of scope.
   unrolled, and so is LinearAttention.
 - The `com.microsoft` attention ops refuse quantized and sliding caches, `past_sequence_length`,
   `query_seqlens`, packed batches and outputs of the scores. Their Attention also refuses `do_rotary`.
+- Convolutions and pooling have at most three spatial axes. Scan at opset 8 refuses `sequence_lens`.
+  DequantizePacked, from opset 29, is refused. RoiAlign and MaxRoiPool give their boxes no gradient.
+- No gradient passes QuantizeLinear, so only the weights after the last one train.
 - Random ops take their numbers from the run's seed, and ignore their own.
 - A Fourier transform's length may have no prime factor above 8192. Det has no gradient where it is
   zero.

@@ -147,7 +147,7 @@ Port port_of(const ::onnx::ValueInfoProto& info) {
 }  // namespace
 
 std::string Port::type_text() const {
-  const std::string element(dtype ? name_of(*dtype) : "not a numeric tensor");
+  std::string element(dtype ? name_of(*dtype) : "not a numeric tensor");
   if (!shape) return element;
   Names axes;
   for (const Axis& axis : *shape)
