@@ -58,13 +58,14 @@ std::vector<EpochRecord> fit(Trainer& trainer, nb::handle data, nb::handle valid
   return without_gil([&] { return trainer.fit(training.arrays, options); });
 }
 
-// A message may quote a damaged file, and so need not be valid UTF-8.
+// Text that quotes a damaged file need not be valid UTF-8.
+nb::object decoded(const char* text) { return nb::bytes(text).attr("decode")("utf-8", "replace"); }
+
 void translate_error(const std::exception_ptr& exception, void* error_type) {
   try {
     std::rethrow_exception(exception);
   } catch (const Error& error) {
-    const nb::object message = nb::bytes(error.what()).attr("decode")("utf-8", "replace");
-    PyErr_SetObject(static_cast<PyObject*>(error_type), message.ptr());
+    PyErr_SetObject(static_cast<PyObject*>(error_type), decoded(error.what()).ptr());
   }
 }
 
@@ -96,6 +97,24 @@ void bind_options(nb::module_& module) {
       .def_rw("shuffle", &FitOptions::shuffle)
       .def_rw("checkpoint", &FitOptions::checkpoint)
       .def_rw("console", &FitOptions::console);
+}
+
+void bind_profile(nb::module_& module) {
+  nb::class_<Profile::Kernel>(module, "ProfiledKernel")
+      .def_ro("op", &Profile::Kernel::op)
+      .def_ro("phase", &Profile::Kernel::phase)
+      .def_prop_ro("node", [](const Profile::Kernel& kernel) { return decoded(kernel.node.c_str()); })
+      .def_ro("shapes", &Profile::Kernel::shapes)
+      .def_ro("calls", &Profile::Kernel::calls)
+      .def_ro("seconds", &Profile::Kernel::seconds)
+      .def_ro("flops", &Profile::Kernel::flops)
+      .def_ro("bytes", &Profile::Kernel::bytes);
+  nb::class_<Profile>(module, "Profile")
+      .def(nb::init<>())
+      .def_ro("steps", &Profile::steps)
+      .def_ro("kernels", &Profile::kernels)
+      .def("__str__", &Profile::table)
+      .def("save_trace", &Profile::save_trace, WithoutGil());
 }
 
 void bind_trainer(nb::module_& module) {
@@ -149,6 +168,10 @@ void bind_trainer(nb::module_& module) {
              const Borrowed borrowed = data_set(data);
              return without_gil([&] { return trainer.evaluate(borrowed.arrays, batch_size); });
            })
+      .def("start_profile", &Trainer::start_profile, WithoutGil())
+      .def(
+          "stop_profile", [](Trainer& trainer, Profile& into) { into = trainer.stop_profile(); },
+          WithoutGil())
       .def("save", &Trainer::save, WithoutGil())
       .def("load", &Trainer::load, WithoutGil())
       .def("export", &Trainer::export_model, WithoutGil());
@@ -163,6 +186,7 @@ NB_MODULE(_core, module) {
   nb::register_exception_translator(translate_error, error_type);
   module.attr("__version__") = version();
   bind_options(module);
+  bind_profile(module);
   bind_trainer(module);
   bind_runner(module);
 }

@@ -3,6 +3,7 @@
 #include "onnxtrain/arrays.h"
 #include "onnxtrain/error.h"
 #include "onnxtrain/options.h"
+#include "onnxtrain/profile.h"
 #include "onnxtrain/runner.h"
 #include "onnxtrain/tensor.h"
 #include "onnxtrain/trainer.h"

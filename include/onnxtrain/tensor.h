@@ -90,6 +90,8 @@ class ONNXTRAIN_API Tensor {
   double item(int64_t position = 0) const;
 
   Tensor clone() const;
+  /// Like `clone`, but takes over the elements if it allocated them and nothing else holds them.
+  Tensor unshared() &&;
   Tensor reshaped(Shape shape) const;
   /// Axis i of the result is axis order[i] of this tensor.
   Tensor permuted(const Shape& order) const;
@@ -101,6 +103,7 @@ class ONNXTRAIN_API Tensor {
 
   DType dtype_ = DType::kFloat32;
   Device device_ = Device::kCpu;
+  bool is_view_ = false;
   Shape shape_;
   int64_t size_ = 0;
   std::byte* data_ = nullptr;

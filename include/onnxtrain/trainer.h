@@ -8,6 +8,7 @@
 
 #include "onnxtrain/arrays.h"
 #include "onnxtrain/options.h"
+#include "onnxtrain/profile.h"
 
 namespace onnxtrain {
 
@@ -46,6 +47,10 @@ class ONNXTRAIN_API Trainer {
   /// axis. If the last `fit` did not finish, this one finishes it instead.
   std::vector<EpochRecord> fit(const Arrays& data, const FitOptions& options = {});
   Metrics evaluate(const Arrays& data, int64_t batch_size = 32);
+
+  /// Times each kernel of the steps between these two calls.
+  void start_profile();
+  Profile stop_profile();
 
   /// Saves all that a run needs to continue, as one safetensors file.
   void save(const std::filesystem::path& path) const;

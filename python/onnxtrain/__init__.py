@@ -1,7 +1,7 @@
 """Train any ONNX model."""
 
 from onnxtrain import optim
-from onnxtrain._core import Error, __version__
+from onnxtrain._core import Error, Profile, __version__
 from onnxtrain._trainer import ExportWarning, Trainer
 
-__all__ = ["Error", "ExportWarning", "Trainer", "__version__", "optim"]
+__all__ = ["Error", "ExportWarning", "Profile", "Trainer", "__version__", "optim"]

@@ -87,6 +87,21 @@ class EpochRecord:
     validation: Metrics | None
     seconds: float
 
+class ProfiledKernel:
+    op: str
+    phase: str
+    node: str
+    shapes: str
+    calls: int
+    seconds: float
+    flops: float
+    bytes: float
+
+class Profile:
+    steps: int
+    kernels: list[ProfiledKernel]
+    def save_trace(self, path: _Path, /) -> None: ...
+
 class Trainer:
     @staticmethod
     def from_path(path: _Path, options: TrainerOptions, /) -> Trainer: ...
@@ -105,6 +120,8 @@ class Trainer:
         self, data: DataSet, validation: DataSet | None, options: FitOptions, /
     ) -> list[EpochRecord]: ...
     def evaluate(self, data: DataSet, batch_size: int, /) -> Metrics: ...
+    def start_profile(self) -> None: ...
+    def stop_profile(self, into: Profile, /) -> None: ...
     def save(self, path: _Path, /) -> None: ...
     def load(self, path: _Path, /) -> None: ...
     def export(self, path: _Path, /) -> None: ...

@@ -3,7 +3,8 @@
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import astuple
 from typing import Any, Protocol, TypeAlias
 
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from onnxtrain import _core, optim
-from onnxtrain._core import Error
+from onnxtrain._core import Error, Profile
 
 
 class _ModelProto(Protocol):
@@ -183,6 +184,22 @@ class Trainer:
     def evaluate(self, data: Data, batch_size: int = 32) -> dict[str, float]:
         """Returns the `loss` over a data set, and its `accuracy` where that applies."""
         return _as_dict(self._native.evaluate(_data_set(data), batch_size))
+
+    @contextmanager
+    def profile(self, trace: FilePath | None = None) -> Iterator[Profile]:
+        """Times each kernel of the steps in a `with` block. Print the result after the block.
+
+        Args:
+            trace: Where to write a trace for Perfetto.
+        """
+        profile = Profile()
+        self._native.start_profile()
+        try:
+            yield profile
+        finally:
+            self._native.stop_profile(profile)
+        if trace is not None:
+            profile.save_trace(trace)
 
     def save(self, path: FilePath) -> None:
         """Saves all that the run needs to continue, as one safetensors file."""

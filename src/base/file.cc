@@ -25,6 +25,13 @@ struct Descriptor {
 
 }  // namespace
 
+std::shared_ptr<const void> MappedFile::lend(std::span<const std::byte> part) const {
+  return {part.data(), [part, whole = owner](const std::byte* first) {
+            const size_t slack = reinterpret_cast<uintptr_t>(first) % getpagesize();
+            madvise(const_cast<std::byte*>(first - slack), slack + part.size(), MADV_DONTNEED);
+          }};
+}
+
 MappedFile map_file(const std::filesystem::path& path) {
   const Descriptor file{open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
   struct stat status{};

@@ -12,6 +12,10 @@ namespace onnxtrain {
 struct MappedFile {
   std::span<const std::byte> bytes;
   std::shared_ptr<const void> owner;
+
+  // An owner for some of the bytes. Once it is dropped, they no longer count as this process's
+  // memory until they are read again.
+  std::shared_ptr<const void> lend(std::span<const std::byte> part) const;
 };
 
 MappedFile map_file(const std::filesystem::path& path);

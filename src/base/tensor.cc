@@ -58,6 +58,7 @@ Tensor Tensor::view(DType dtype, Shape shape, const void* data, const Shape& str
   tensor.size_ = size;
   tensor.data_ = static_cast<std::byte*>(const_cast<void*>(data));
   tensor.owner_ = std::move(owner);
+  tensor.is_view_ = true;
   return tensor;
 }
 
@@ -72,6 +73,10 @@ double Tensor::item(int64_t position) const {
 }
 
 Tensor Tensor::clone() const { return copy_of(dtype_, shape_, bytes()); }
+
+Tensor Tensor::unshared() && {
+  return is_view_ || owner_.use_count() > 1 ? clone() : std::move(*this);
+}
 
 Tensor Tensor::reshaped(Shape shape) const {
   if (element_count(shape) != size_) {

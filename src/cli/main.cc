@@ -43,7 +43,7 @@ std::pair<std::string, int64_t> padding_row(const std::string& setting) {
 }
 
 struct Flags {
-  fs::path model, data, validation, result;
+  fs::path model, data, validation, result, trace;
   std::vector<std::string> trainable, padding_idx;
   onnxtrain::TrainerOptions trainer;
   OptimizerFlags optimizer;
@@ -126,13 +126,16 @@ void add_fit_flags(CLI::App& command, Flags& flags) {
                                         "Save a checkpoint here after each epoch");
   command.add_flag("--resume", flags.resume, "Continue from the checkpoint")->needs(checkpoint);
   command.add_flag("-q,--quiet", flags.quiet, "Show no progress");
+  command.add_option("--profile", flags.trace, "Show where the time goes, and write a Perfetto trace")
+      ->expected(0, 1)
+      ->default_str("profile.json");
   add_loss_flags(command, flags.trainer.loss);
   add_optimizer_flags(command, flags.optimizer);
 }
 
 void check_destinations(const Flags& flags) {
   std::vector<fs::path> taken{flags.model, flags.data, flags.validation};
-  for (const fs::path& path : {flags.fit.checkpoint, flags.result}) {
+  for (const fs::path& path : {flags.fit.checkpoint, flags.result, flags.trace}) {
     if (path.empty()) continue;
     for (const fs::path& other : taken) {
       if (!other.empty() && weakly_canonical(absolute(path)) == weakly_canonical(absolute(other))) {
@@ -152,9 +155,15 @@ int fit(Flags flags) {
   if (!flags.validation.empty()) flags.fit.validation = onnxtrain::Arrays::load(flags.validation);
   if (flags.resume) trainer.load(flags.fit.checkpoint);
   if (flags.quiet) flags.fit.console = {};
+  if (!flags.trace.empty()) trainer.start_profile();
   trainer.fit(data, flags.fit);
   trainer.export_model(flags.result);
   if (!flags.quiet) std::cerr << "wrote " << flags.result.string() << "\n";
+  if (flags.trace.empty()) return 0;
+  const onnxtrain::Profile profile = trainer.stop_profile();
+  std::cout << profile.table();
+  profile.save_trace(flags.trace);
+  if (!flags.quiet) std::cerr << "wrote " << flags.trace.string() << "\n";
   return 0;
 }
 

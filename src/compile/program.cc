@@ -40,11 +40,11 @@ bool agrees(const Graph& graph, const std::map<size_t, Tensor>& facts) {
 
 }  // namespace
 
-const Plan& Program::run(std::span<const Tensor> data, Arguments arguments, Arena& arena) {
+const Plan& Program::run(std::span<const Tensor> data, Arguments arguments, Arena& arena, KernelObserver* observer) {
   for (Facts facts;;) {
     Plan& plan = plan_for(data, arguments, facts);
     try {
-      plan.run(arguments, arena);
+      plan.run(arguments, arena, observer);
       return plan;
     } catch (const Surprise& surprise) {
       if (!facts.emplace(surprise.index, surprise.actual).second) {

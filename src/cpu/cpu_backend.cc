@@ -1,5 +1,8 @@
 #include "cpu/cpu_backend.h"
 
+#include <hwy/targets.h>
+
+#include <cstdlib>
 #include <cstring>
 #include <unordered_map>
 
@@ -13,6 +16,18 @@ namespace {
 std::vector<KernelRule>& all_rules() {
   static std::vector<KernelRule> rules;
   return rules;
+}
+
+// For comparing the narrower kernels with other systems on a processor that has wider vectors.
+bool limit_instruction_set() {
+  const char* limit = std::getenv("ONNXTRAIN_MAX_ISA");  // NOLINT(concurrency-mt-unsafe)
+  if (limit == nullptr || *limit == '\0') return false;
+  const std::string_view name = limit;
+  if (name != "avx2" && name != "sse2")
+    fail("ONNXTRAIN_MAX_ISA is '{}', but must be avx2 or sse2", name);
+  // A better target has a lower bit.
+  hwy::DisableTargets((name == "avx2" ? HWY_AVX2 : HWY_SSE2) - 1);
+  return true;
 }
 
 class CpuBackend final : public Backend {
@@ -66,6 +81,9 @@ bool add_kernels(std::initializer_list<KernelRule> rules) {
   return true;
 }
 
-std::unique_ptr<Backend> make_backend(int threads) { return std::make_unique<CpuBackend>(threads); }
+std::unique_ptr<Backend> make_backend(int threads) {
+  [[maybe_unused]] static const bool limited = limit_instruction_set();
+  return std::make_unique<CpuBackend>(threads);
+}
 
 }  // namespace onnxtrain::cpu

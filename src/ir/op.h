@@ -102,9 +102,18 @@ struct Op {
   // For a view: it needs a dense input, and shows all of it in the same order.
   bool keeps_order = false;
 
+  // For an op made of matrix products: its floating-point operations. Profiles count one for each
+  // element of any other op's outputs.
+  double (*flops)(const Signature& signature) = nullptr;
+
   // Applies the op to made-up operands.
   Values (*example)(Sampler& sampler) = nullptr;
 };
+
+// For `flops`: those of `sums` results that each add up `terms` products.
+inline double product_flops(int64_t sums, int64_t terms) {
+  return 2 * static_cast<double>(sums) * static_cast<double>(terms);
+}
 
 // For `moved_inputs`.
 constexpr int kAllInputs = 1 << 30;

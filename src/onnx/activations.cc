@@ -62,6 +62,6 @@ Value exponential_unit(Value x, double alpha, double width) {
 Value hard_swish(Value x) { return x * unit_clamp(x * (1.0 / 6) + 0.5); }
 Value leaky(Value x, Operand slope) { return where(less(0, x), x, x * slope); }
 Value soft_sign(Value x) { return x / (1 + abs(x)); }
-Value unit_clamp(Value x) { return where(less_equal(1, x), 1, relu(x)); }
+Value unit_clamp(Value x) { return capped_relu(x, 1); }
 
 }  // namespace onnxtrain

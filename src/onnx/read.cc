@@ -1,12 +1,12 @@
 #include <onnx/onnx_pb.h>
 
 #include <charconv>
-#include <climits>
 
 #include "base/error.h"
 #include "base/file.h"
 #include "base/shape.h"
 #include "onnx/model.h"
+#include "onnx/raw_data.h"
 #include "onnx/tensors.h"
 #include "onnx/walk.h"
 
@@ -42,7 +42,8 @@ class ExternalData {
         element_count(shape) * size_of(dtype) > file.bytes.size() - offset) {
       fail("its data lies beyond the end of '{}'. Copy that file again", fields["location"]);
     }
-    return Tensor::view(dtype, shape, file.bytes.data() + offset, {}, file.owner);
+    const auto bytes = file.bytes.subspan(offset, element_count(shape) * size_of(dtype));
+    return Tensor::view(dtype, shape, bytes.data(), {}, file.lend(bytes));
   }
 
   void move_inside(::onnx::TensorProto& tensor) {
@@ -68,14 +69,23 @@ class ExternalData {
   std::map<std::string, MappedFile> files_;
 };
 
-void take_initializers(Model& model, ExternalData& external) {
+// `file` is empty if the model was given as bytes.
+void take_initializers(Model& model, const SplitModel& split, const MappedFile& file,
+                       ExternalData& external) {
+  auto next_raw_data = split.raw_data.begin();
   for (::onnx::TensorProto& tensor : *model.proto->mutable_graph()->mutable_initializer()) {
+    const std::optional<std::span<const std::byte>> raw_data = *next_raw_data++;
+    const auto pages = raw_data && file.owner ? file.lend(*raw_data) : nullptr;
     // One of another type is an error only if something reads it.
-    if (!dtype_from_onnx(tensor.data_type()) && !is_external(tensor)) continue;
+    if (!dtype_from_onnx(tensor.data_type()) && !is_external(tensor)) {
+      if (raw_data) tensor.set_raw_data(raw_data->data(), raw_data->size());
+      continue;
+    }
     try {
       if (model.initializers.contains(tensor.name())) fail("it is defined twice");
-      model.initializers[tensor.name()] =
-          is_external(tensor) ? external.take(tensor) : read_tensor(tensor);
+      model.initializers[tensor.name()] = is_external(tensor) ? external.take(tensor)
+                                          : raw_data          ? read_tensor(tensor, *raw_data)
+                                                              : read_tensor(tensor);
     } catch (const Error& error) {
       fail("initializer '{}': {}", tensor.name(), error.what());
     }
@@ -114,18 +124,18 @@ const char* what_it_is_instead(std::span<const std::byte> bytes) {
   return "it is cut short, damaged or in another format. Copy or export it again";
 }
 
-Model parse(std::span<const std::byte> bytes, std::string label, std::optional<fs::path> folder) {
+Model parse(const MappedFile& file, std::string label, std::optional<fs::path> folder) {
   Model model{std::move(label), std::make_shared<::onnx::ModelProto>()};
-  if (bytes.size() > INT_MAX ||
-      !model.proto->ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ||
+  const std::optional<SplitModel> split = split_raw_data(file.bytes);
+  if (!split || !model.proto->ParseFromString(split->rest) ||
       model.proto->graph().output().empty() || model.proto->opset_import().empty()) {
-    fail("{} is not an ONNX model: {}", model.label, what_it_is_instead(bytes));
+    fail("{} is not an ONNX model: {}", model.label, what_it_is_instead(file.bytes));
   }
   try {
     if (model.proto->graph().sparse_initializer_size() > 0)
       fail("sparse initializers are not supported");
     ExternalData external(std::move(folder));
-    take_initializers(model, external);
+    take_initializers(model, *split, file, external);
     inline_attribute_tensors(*model.proto, external);
     sort_nodes(*model.proto->mutable_graph());
   } catch (const Error& error) {
@@ -176,11 +186,11 @@ std::vector<Port> Model::outputs() const {
 bool Model::written_by_pytorch() const { return proto->producer_name() == "pytorch"; }
 
 Model read_model(const fs::path& path) {
-  return parse(map_file(path).bytes, text("'{}'", path.string()), path.parent_path());
+  return parse(map_file(path), text("'{}'", path.string()), path.parent_path());
 }
 
 Model parse_model(std::span<const std::byte> bytes) {
-  return parse(bytes, "the model", std::nullopt);
+  return parse({bytes}, "the model", std::nullopt);
 }
 
 }  // namespace onnxtrain

@@ -42,14 +42,17 @@ DType require_dtype(int64_t number) {
        name.empty() ? std::to_string(number) : name);
 }
 
-Tensor read_tensor(const Proto& proto) {
+Tensor read_tensor(const Proto& proto, std::span<const std::byte> raw_data) {
   const DType dtype = require_dtype(proto.data_type());
   const Shape shape(proto.dims().begin(), proto.dims().end());
-  if (proto.has_raw_data()) {
-    const auto bytes = std::as_bytes(std::span(proto.raw_data()));
-    // Any byte but zero is true, and the kernels expect exactly one.
-    return Tensor::copy_of(dtype == DType::kBool ? DType::kUInt8 : dtype, shape, bytes).to(dtype);
-  }
+  // Any byte but zero is true, and the kernels expect exactly one.
+  return Tensor::copy_of(dtype == DType::kBool ? DType::kUInt8 : dtype, shape, raw_data).to(dtype);
+}
+
+Tensor read_tensor(const Proto& proto) {
+  if (proto.has_raw_data()) return read_tensor(proto, std::as_bytes(std::span(proto.raw_data())));
+  const DType dtype = require_dtype(proto.data_type());
+  const Shape shape(proto.dims().begin(), proto.dims().end());
   if (dtype == DType::kFloat32) return from_field(shape, proto.float_data());
   if (dtype == DType::kFloat64) return from_field(shape, proto.double_data());
   if (dtype == DType::kInt64) return from_field(shape, proto.int64_data());

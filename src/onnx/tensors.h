@@ -12,5 +12,7 @@ DType require_dtype(int64_t number);
 
 // Decodes a tensor whose data is inside it.
 Tensor read_tensor(const ::onnx::TensorProto& proto);
+// With `raw_data` in place of the proto's own.
+Tensor read_tensor(const ::onnx::TensorProto& proto, std::span<const std::byte> raw_data);
 
 }  // namespace onnxtrain

@@ -96,6 +96,13 @@ Values attention_gradient(const Backward& backward) {
   return gradients;
 }
 
+// For so many products across the width of the keys, and of the values.
+double attention_flops(const Signature& signature, int with_keys, int with_values) {
+  return product_flops(signature.inputs[kScoreBias].size(),
+                       with_keys * signature.inputs[kKeys].shape[3] +
+                           with_values * signature.inputs[kValues].shape[3]);
+}
+
 Value sample_heads(Sampler& s, const Shape& shape) {
   const int64_t moved = s.pick(1, 3);
   Shape stored = shape;
@@ -153,6 +160,7 @@ const Op& kAttention = define({
     .infer = infer_attention,
     .gradient = attention_gradient,
     .decompose = decompose_attention,
+    .flops = [](const Signature& signature) { return attention_flops(signature, 1, 1); },
     .example = [](Sampler& s) -> Values {
       const AttentionSample sample(s);
       return {attention(sample.inputs, sample.settings)};
@@ -163,6 +171,7 @@ const Op& kAttentionGrad = define({
     .name = "attention_grad",
     .infer = infer_attention_grad,
     .decompose = decompose_attention_grad,
+    .flops = [](const Signature& signature) { return attention_flops(signature, 3, 2); },
     .example =
         [](Sampler& s) {
           auto [inputs, settings] = AttentionSample(s);

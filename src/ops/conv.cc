@@ -72,6 +72,10 @@ void evaluate_weight_grad(const Signature& signature, Buffers buffers) {
   });
 }
 
+double conv_flops(const Layout& weights, const Layout& y) {
+  return product_flops(y.size() / std::max<int64_t>(y.shape.back(), 1), weights.size());
+}
+
 struct ConvSample {
   Window window;
   Shape x, weights, y;
@@ -118,6 +122,7 @@ const Op& kConv = define({
           return gradients;
         },
     .evaluate = evaluate_conv,
+    .flops = [](const Signature& s) { return conv_flops(s.inputs[1], s.outputs[0]); },
     .example = [](Sampler& s) -> Values {
       const ConvSample sample(s);
       const Value bias = s.pick(0, 1) == 0 ? s.floats({sample.y.back()}) : Value();
@@ -145,6 +150,7 @@ const Op& kConvInputGrad = define({
               conv_weight_grad(backward.gradient(), backward.input(0), window)};
     },
     .evaluate = evaluate_input_grad,
+    .flops = [](const Signature& s) { return conv_flops(s.inputs[1], s.inputs[0]); },
     .example = [](Sampler& s) -> Values {
       const ConvSample sample(s);
       return {conv_input_grad(s.floats(sample.y), s.floats(sample.weights), sample.window)};
@@ -163,6 +169,7 @@ const Op& kConvWeightGrad = define({
               conv(backward.input(0), backward.gradient(), {}, window)};
     },
     .evaluate = evaluate_weight_grad,
+    .flops = [](const Signature& s) { return conv_flops(s.outputs[0], s.inputs[1]); },
     .example = [](Sampler& s) -> Values {
       const ConvSample sample(s);
       return {conv_weight_grad(s.floats(sample.x), s.floats(sample.y), sample.window)};

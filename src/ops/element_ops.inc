@@ -53,6 +53,9 @@ ELEMENT_OP(Tanh, tanh, 1, Float, kAnywhere, HyperbolicTangent(a), g * (1 - y * y
 ELEMENT_OP(Erf, erf, 1, Float, kAnywhere, ErrorFunction(a), g * (exp(-a * a) * 1.1283791670955126))
 
 ELEMENT_OP(Relu, relu, 1, Number, kAnywhere, Select(a < K(0), K(0), a), where_positive(y, g))
+ELEMENT_OP(CappedRelu, capped_relu, 2, Float, kPositive,
+           Select(a < K(0), K(0), Select(b < a, b, a)),
+           where_positive((b - y) * y, g), where_positive(a - b, g))
 ELEMENT_OP(WherePositive, where_positive, 2, Float, kAnywhere, Select(a > K(0), b, K(0)),
            {}, where_positive(a, g))
 ELEMENT_OP(Sigmoid, sigmoid, 1, Float, kAnywhere, K(1) / (K(1) + Exponential(Negate(a))),

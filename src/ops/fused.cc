@@ -10,6 +10,11 @@ const Op& kFused = define({
           for (const Value output : attrs.body->outputs) types.push_back(output.type());
           return types;
         },
+    .flops =
+        [](const Signature& signature) {
+          const size_t members = signature.attrs().body->nodes().size() - signature.inputs.size();
+          return static_cast<double>(element_count(signature.dims)) * static_cast<double>(members);
+        },
 });
 
 }  // namespace onnxtrain::ops

@@ -1,5 +1,7 @@
 #include "ops/random.h"
 
+#include <cmath>
+
 #include "base/error.h"
 #include "base/random.h"
 #include "ops/checks.h"
@@ -68,7 +70,10 @@ const Op& kDropout = define({
       const double rate = attrs.floats[0];
       const Value draws = inputs[0].graph().apply(kUniform, {inputs[1]},
                                                   {.ints = attrs.ints, .dims = attrs.dims})[0];
-      return {where(less(draws, rate), 0, inputs[0] * (rate < 1 ? 1 / (1 - rate) : 0))};
+      // The greatest draw below the rate. Comparing by subtraction keeps the chain in floats.
+      const double dropped = (std::ceil(static_cast<float>(rate) / kRandomBitsToUnit) - 1.0) * kRandomBitsToUnit;
+      const Value margin = cast(draws - dropped, inputs[0].dtype());
+      return {where_positive(margin, inputs[0] * (rate < 1 ? 1 / (1 - rate) : 0))};
     },
     .simplify = apply_before_transpose,
     .example = [](Sampler& s) -> Values {

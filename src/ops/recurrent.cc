@@ -171,6 +171,10 @@ Values recurrence_gradient(const Backward& backward) {
   return {grads[1], weights_gradient(backward, grads.back()), {}, grads.back(), grads[0]};
 }
 
+double recurrence_flops(const Signature& signature) {
+  return product_flops(signature.inputs[2].size(), signature.inputs[1].size());
+}
+
 struct RecurrenceSample {
   Attrs attrs;
   int64_t steps, batch, width;
@@ -211,6 +215,7 @@ const Op& kRecurrence = define({
     .infer = infer_recurrence,
     .gradient = recurrence_gradient,
     .decompose = [](const Values& inputs, const Attrs& attrs) { return unroll(inputs, attrs, {}); },
+    .flops = recurrence_flops,
     .example = [](Sampler& s) -> Values {
       const auto [attrs, steps, batch, width, weights, active] = RecurrenceSample(s);
       const CellLayout& layout = layout_in(attrs);
@@ -224,6 +229,7 @@ const Op& kRecurrenceGrad = define({
     .name = "recurrence_grad",
     .infer = infer_recurrence_grad,
     .decompose = unroll_backward,
+    .flops = recurrence_flops,
     .example =
         [](Sampler& s) {
           const auto [attrs, steps, batch, width, weights, active] = RecurrenceSample(s);

@@ -135,24 +135,27 @@ class Plan::Builder {
 };
 
 Plan::Plan(std::shared_ptr<const Schedule> schedule, const Binding& binding, Backend& backend)
-    : schedule_(std::move(schedule)), backend_(backend) {
+    : schedule_(std::move(schedule)), binding_(binding), backend_(backend) {
   Builder(*this, binding).run();
 }
 
-void Plan::run(std::span<void* const> inputs, Arena& arena) {
+void Plan::run(std::span<void* const> inputs, Arena& arena, KernelObserver* observer) {
   bases_[0] = arena.reserve(arena_bytes_).data();
   for (size_t i = 0; i < inputs.size(); ++i) bases_[1 + i] = static_cast<std::byte*>(inputs[i]);
   for (size_t i = 0; i < places_.size(); ++i) arguments_[i] = address(places_[i]);
 
   const FlushDenormals flush;
-  run_steps(0, compute_steps_);
+  Times times;
+  if (observer != nullptr) times.push_back(KernelObserver::Clock::now());
+  run_steps(0, compute_steps_, observer != nullptr ? &times : nullptr);
   committed_ = !commit_flag_ || *static_cast<const bool*>(address(*commit_flag_));
   if (!committed_) return;
-  run_steps(compute_steps_, steps_.size());
+  run_steps(compute_steps_, steps_.size(), observer != nullptr ? &times : nullptr);
   for (const Copy& copy : copies_) backend_.copy(address(copy.from), address(copy.to), copy.bytes);
+  if (observer != nullptr) report(times, *observer);
 }
 
-void Plan::run_steps(size_t begin, size_t end) {
+void Plan::run_steps(size_t begin, size_t end, Times* times) {
   std::byte* scratch = bases_[0] + scratch_offset_;
   for (const Step& step : std::span(steps_).subspan(begin, end - begin)) {
     void* const* inputs = arguments_.data() + step.first_argument;
@@ -162,6 +165,22 @@ void Plan::run_steps(size_t begin, size_t end) {
       if (!step.node->origin) throw;
       fail("{}: {}", *step.node->origin, error.what());
     }
+    if (times != nullptr) times->push_back(KernelObserver::Clock::now());
+  }
+}
+
+// After the run, so that the observer does not disturb the caches or let the threads fall asleep.
+void Plan::report(const Times& times, KernelObserver& observer) const {
+  observer.begin_run();
+  for (size_t i = 0; i < steps_.size(); ++i) {
+    const Node& node = *steps_[i].node;
+    Signature signature = dense_signature(node, binding_);
+    for (size_t j = 0; j < node.inputs.size(); ++j) {
+      const Value input = node.inputs[j];
+      if (!input.node().op->view || input.node().op->keeps_order) continue;
+      signature.inputs[j].strides = input.node().op->view(dense_signature(input.node(), binding_)).strides;
+    }
+    observer.record(signature, times[i], times[i + 1]);
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <span>
 #include <vector>
@@ -23,6 +24,19 @@ class Arena {
   int64_t size_ = 0;
 };
 
+// Is told of each kernel that a plan has run.
+class KernelObserver {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  virtual void begin_run() = 0;
+  virtual void record(const Signature& signature, Clock::time_point start,
+                      Clock::time_point end) = 0;
+
+ protected:
+  ~KernelObserver() = default;
+};
+
 // A schedule at one set of sizes: prepared kernels and the offset of every value.
 class Plan {
  public:
@@ -34,7 +48,7 @@ class Plan {
 
   // `inputs` has the first element of each graph input. Only a commit writes to an input, so a
   // run that throws or does not commit leaves all state as it was.
-  void run(std::span<void* const> inputs, Arena& arena);
+  void run(std::span<void* const> inputs, Arena& arena, KernelObserver* observer = nullptr);
   bool committed() const { return committed_; }
 
   // An output of the last run. It lies in the arena, and lasts until the arena is used again.
@@ -62,11 +76,15 @@ class Plan {
     int64_t bytes;
   };
   class Builder;
+  using Times = std::vector<KernelObserver::Clock::time_point>;
 
   void* address(Place place) const { return bases_[place.base] + place.offset; }
-  void run_steps(size_t begin, size_t end);
+  // With `times`, appends the time at which each step ends.
+  void run_steps(size_t begin, size_t end, Times* times);
+  void report(const Times& times, KernelObserver& observer) const;
 
   std::shared_ptr<const Schedule> schedule_;
+  Binding binding_;
   Backend& backend_;
   std::vector<std::byte*> bases_;  // The arena, the inputs, then the constants.
   std::vector<Step> steps_;

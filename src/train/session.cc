@@ -97,7 +97,8 @@ std::span<void* const> Session::bind(std::span<const Tensor> data) {
 }
 
 Totals Session::run(StepKind kind, std::span<const Tensor> data) {
-  const Plan& plan = program(kind).run(data, arguments_for(data), arena_);
+  Profiler* observer = profiler && kind != StepKind::kCheckData ? &*profiler : nullptr;
+  const Plan& plan = program(kind).run(data, arguments_for(data), arena_, observer);
   if (kind == StepKind::kCheckData) return {};
 
   const std::span report(static_cast<const double*>(plan.output_data(0)), plan.output_size(0));

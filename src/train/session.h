@@ -5,6 +5,7 @@
 #include <span>
 
 #include "compile/program.h"
+#include "train/profiler.h"
 #include "train/step.h"
 
 namespace onnxtrain {
@@ -31,6 +32,8 @@ class Session {
   State& state() { return state_; }
   Program& program(StepKind kind) { return programs_[static_cast<size_t>(kind)]; }
   Arena& arena() { return arena_; }
+
+  std::optional<Profiler> profiler;  // While there is one, it watches the steps.
 
  private:
   void check_batch_size(std::span<const Tensor> data);

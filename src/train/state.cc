@@ -39,11 +39,12 @@ State::State(Setup& setup, const TrainerOptions& options) : seed(options.seed) {
   for (const Choice& choice : setup.choices) {
     if (choice.weight.role == Weight::Role::kConstant) continue;
     Variable& variable = variables.emplace_back(Variable{choice.weight, choice.changes});
-    const Tensor stored = std::move(setup.model.initializers.extract(choice.weight.name).mapped());
     for (const Weight::Tie& tie : choice.weight.ties) setup.model.initializers.erase(tie.name);
-    variable.value = variable.to_storage_layout(stored).to(working_dtype(stored.dtype()));
+    Tensor& value = variable.value;
+    value = std::move(setup.model.initializers.extract(choice.weight.name).mapped());
+    value = variable.to_storage_layout(value).to(working_dtype(value.dtype()));
     // The file's tensor may be mapped read-only, or shared with one that it was merged with.
-    if (variable.value.data() == stored.data()) variable.value = stored.clone();
+    value = std::move(value).unshared();
     for (size_t i = 0; variable.trains() && i < slot_names(options.optimizer).size(); ++i) {
       variable.slots.push_back(Tensor::zeros(variable.value.dtype(), variable.value.shape()));
     }

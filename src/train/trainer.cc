@@ -104,6 +104,19 @@ Metrics Trainer::evaluate(const Arrays& data, int64_t batch_size) {
   return onnxtrain::evaluate(impl_->session, data, batch_size);
 }
 
+void Trainer::start_profile() {
+  const std::scoped_lock lock(impl_->mutex);
+  if (impl_->session.profiler) fail("a profile is already running. Stop it first");
+  impl_->session.profiler.emplace();
+}
+
+Profile Trainer::stop_profile() {
+  const std::scoped_lock lock(impl_->mutex);
+  std::optional<Profiler> profiler = std::exchange(impl_->session.profiler, std::nullopt);
+  if (!profiler) fail("no profile is running. Start one first");
+  return profiler->profile();
+}
+
 void Trainer::save(const std::filesystem::path& path) const {
   const std::scoped_lock lock(impl_->mutex);
   save_checkpoint(impl_->session.state(), impl_->session.options().optimizer, path);

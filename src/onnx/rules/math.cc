@@ -48,8 +48,8 @@ Results lower_clip(const OnnxNode& node) {
   const Value low = bound("min", 1);
   const Value high = bound("max", 2);
   // Inputs are often exactly zero, and there ReLU6 has no gradient, unlike torch.clamp.
-  if (low && high && scalar_value(low) == 0 && scalar_value(high) == 6)
-    return {where(less_equal(x, low), low, where(less_equal(high, x), high, x))};
+  if (low && high && scalar_value(low) == 0 && scalar_value(high) == 6 && is_float(x.dtype()))
+    return {capped_relu(x, high)};
   if (low) x = where(less(x, low), low, x);
   if (high) x = where(less(high, x), high, x);
   return {x};
