@@ -13,7 +13,7 @@ std::unique_ptr<Graph> prepare_for_gradient(const Graph& graph) {
 std::shared_ptr<const Schedule> compile(const Graph& graph, const Target& target) {
   std::unique_ptr<Graph> step =
       decompose(graph, [&](const Node& node) { return !target.has_kernel(node); });
-  step = place_copies(*fuse(*step), target);
+  step = place_copies(*fuse(*recompute(*step)), target);
   verify(*step);
   return std::make_shared<const Schedule>(std::move(step), target);
 }

@@ -43,28 +43,26 @@ LeftAccess row_access(const Patches& patches) {
   return is_pointwise(patches) ? LeftAccess::kInPlace : LeftAccess::kGatherRows;
 }
 
-LeftBlock patch_rows(const Patches& patches, const float* images, Range rows, Range depth,
-                     float* scratch) {
-  if (is_pointwise(patches)) {
-    const int64_t stride = patches.pixel_stride;
-    return {images + rows.begin * stride + depth.begin, stride, 1, stride * kTileRows};
-  }
-  const int64_t stride = padded_floats(depth.size());
-  Patches::Reader reader(patches, images, rows.begin, depth);
-  for (int64_t row = 0; row < rows.size(); ++row) reader.read_next(scratch + row * stride);
-  return {scratch, stride, 1, stride * kTileRows};
+// The patches of a pointwise convolution are the images themselves.
+std::optional<Matrix> patches_in_place(const Patches& patches, const float* images) {
+  if (!is_pointwise(patches)) return std::nullopt;
+  return Matrix{images, patches.pixel_stride, 1};
+}
+
+void gather_patches(const Patches& patches, const float* images, Range pixels, Range columns,
+                    float* block, int64_t stride) {
+  if (pixels.size() == 0) return;
+  Patches::Reader reader(patches, images, pixels.begin, columns);
+  for (int64_t i = 0; i < pixels.size(); ++i) reader.read_next(block + i * stride);
 }
 
 // In the forward pass and the weight gradient, B and C both have a column for each output channel.
 class ByOutputChannel : public Operands {
  public:
-  ByOutputChannel(const Conv& conv, const MatrixLoops& loops, Buffers buffers)
-      : conv_(conv), loops_(loops), buffers_(buffers) {}
+  ByOutputChannel(const Conv& conv, Buffers buffers) : conv_(conv), buffers_(buffers) {}
 
-  void pack_right(int64_t group, Range depth, Range columns, float* packed) const override {
-    const Matrix b{buffers_.in<float>(1) + group * conv_.outputs, conv_.all_outputs(), 1};
-    loops_.pack(b.from(depth.begin, columns.begin), depth.size(), columns.size(), packed,
-                depth.size() * loops_.tile_columns);
+  std::optional<Matrix> right(int64_t group) const override {
+    return Matrix{buffers_.in<float>(1) + group * conv_.outputs, conv_.all_outputs(), 1};
   }
 
   void locate(int64_t group, Range rows, float** addresses) const override {
@@ -79,18 +77,21 @@ class ByOutputChannel : public Operands {
   const float* x(int64_t group) const { return buffers_.in<float>(0) + group * conv_.inputs; }
 
   const Conv& conv_;
-  const MatrixLoops& loops_;
   Buffers buffers_;
 };
 
 // y = patches(x) weights
 class Forward final : public ByOutputChannel {
  public:
-  Forward(const Conv& conv, const MatrixLoops& loops, Buffers buffers, bool biased)
-      : ByOutputChannel(conv, loops, buffers), biased_(biased) {}
+  Forward(const Conv& conv, Buffers buffers, bool biased)
+      : ByOutputChannel(conv, buffers), biased_(biased) {}
 
-  LeftBlock left(int64_t group, Range rows, Range depth, float* scratch) const override {
-    return patch_rows(conv_.patches, x(group), rows, depth, scratch);
+  std::optional<Matrix> left(int64_t group) const override {
+    return patches_in_place(conv_.patches, x(group));
+  }
+
+  void gather_left(int64_t group, Range rows, Range depth, float* block, int64_t stride) const override {
+    gather_patches(conv_.patches, x(group), rows, depth, block, stride);
   }
 
   const float* bias(int64_t group) const override {
@@ -106,16 +107,13 @@ class WeightGrad final : public ByOutputChannel {
  public:
   using ByOutputChannel::ByOutputChannel;
 
-  LeftBlock left(int64_t group, Range rows, Range depth, float* scratch) const override {
-    const LeftBlock block = column_block(scratch, depth.size());
-    if (depth.size() == 0) return block;
-    Patches::Reader reader(conv_.patches, x(group), depth.begin, rows);
-    std::array<float, kMostLeftRows> column;  // NOLINT(*-member-init): filled before each use.
-    for (int64_t k = 0; k < depth.size(); ++k) {
-      reader.read_next(column.data());
-      set_left_column(block, k, column.data(), rows.size());
-    }
-    return block;
+  std::optional<Matrix> left(int64_t group) const override {
+    if (!is_pointwise(conv_.patches)) return std::nullopt;
+    return Matrix{x(group), 1, conv_.patches.pixel_stride};
+  }
+
+  void gather_left(int64_t group, Range rows, Range depth, float* block, int64_t stride) const override {
+    gather_patches(conv_.patches, x(group), depth, rows, block, stride);
   }
 };
 
@@ -125,9 +123,12 @@ class InputGrad final : public Operands {
   InputGrad(const Conv& conv, const Stencil& phase, const MatrixLoops& loops, Buffers buffers)
       : conv_(conv), phase_(phase), loops_(loops), buffers_(buffers) {}
 
-  LeftBlock left(int64_t group, Range rows, Range depth, float* scratch) const override {
-    return patch_rows(phase_.patches, buffers_.in<float>(0) + group * conv_.outputs, rows, depth,
-                      scratch);
+  std::optional<Matrix> left(int64_t group) const override {
+    return patches_in_place(phase_.patches, y(group));
+  }
+
+  void gather_left(int64_t group, Range rows, Range depth, float* block, int64_t stride) const override {
+    gather_patches(phase_.patches, y(group), rows, depth, block, stride);
   }
 
   void pack_right(int64_t group, Range depth, Range columns, float* packed) const override {
@@ -153,6 +154,8 @@ class InputGrad final : public Operands {
   }
 
  private:
+  const float* y(int64_t group) const { return buffers_.in<float>(0) + group * conv_.outputs; }
+
   const Conv& conv_;
   const Stencil& phase_;
   const MatrixLoops& loops_;
@@ -168,7 +171,7 @@ Kernel prepare_forward(const Signature& signature, ThreadPool& pool) {
                   row_access(conv.patches), pool);
   const bool biased = signature.inputs.size() > 2;
   return {[=](Buffers buffers, std::byte* scratch) {
-            gemm.run(Forward(conv, gemm.loops(), buffers, biased), scratch);
+            gemm.run(Forward(conv, buffers, biased), scratch);
           },
           gemm.scratch_bytes()};
 }
@@ -176,11 +179,12 @@ Kernel prepare_forward(const Signature& signature, ThreadPool& pool) {
 Kernel prepare_weight_grad(const Signature& signature, ThreadPool& pool) {
   const Conv conv(signature, signature.inputs[0], signature.inputs[1]);
   if (conv.is_depthwise()) return prepare_depthwise_weight_grad(signature, pool);
-  if (is_narrow(conv.outputs)) return prepare_narrow_weight_grad(signature, pool);
+  const bool pointwise = is_pointwise(conv.patches);
+  if (is_narrow(conv.outputs) && !pointwise) return prepare_narrow_weight_grad(signature, pool);
   const Gemm gemm({conv.window.groups, conv.patches.columns(), conv.outputs, conv.output_pixels()},
-                  LeftAccess::kGatherColumns, pool);
+                  pointwise ? access_for({nullptr, 1, conv.patches.pixel_stride}, conv.output_pixels()) : LeftAccess::kGatherColumns, pool);
   return {[=](Buffers buffers, std::byte* scratch) {
-            gemm.run(WeightGrad(conv, gemm.loops(), buffers), scratch);
+            gemm.run(WeightGrad(conv, buffers), scratch);
           },
           gemm.scratch_bytes()};
 }

@@ -1,106 +1,73 @@
 #include "ops/fused.h"
 
 #include <cstring>
+#include <numeric>
 
-#include "base/random.h"
 #include "cpu/accumulate.h"
+#include "cpu/fused_program.h"
 #include "cpu/kernels.h"
 #include "cpu/tasks.h"
 #include "ops/elementwise.h"
-#include "ops/random.h"
 #include "ops/reduce.h"
 
-// Runs a fused group op by op over blocks that fit in the L1 cache, so that it needs no compiler
-// and each array still crosses the memory bus once.
+// Runs a fused group over blocks that fit in the L1 cache, so that it needs no compiler and each
+// array still crosses the memory bus once.
 namespace onnxtrain::cpu {
 namespace {
 
-// A group's members have at most three inputs each.
-constexpr int kMostValues = 256;
+constexpr int64_t kLongestBlock = 1024;
 
-// The bytes of L1 that the values of one block may take.
-constexpr int64_t kBlockBudget = 24 << 10;
+// Rows longer than this are blocks of their own. Shorter ones run together.
+constexpr int64_t kShortRow = 256;
 
-ElementLoop loop_for(const Node& node) {
-  const DType operands = node.inputs.back().dtype();
-  const ElementLoops& loops = element_loops();
-  if (node.op == &ops::kCast && operands == DType::kBool && node.attrs.dtype == DType::kFloat32) {
-    return loops.float_from_bool;
-  }
-  const ElementLoop vector_loop = operands == DType::kFloat32 ? loops.find(*node.op) : nullptr;
-  return vector_loop != nullptr ? vector_loop : node.op->element_loop(node);
+std::vector<bool> scalar_inputs(const Signature& signature) {
+  const Graph& body = *signature.attrs().body;
+  std::vector<bool> is_scalar(body.value_count());
+  for (size_t i = 0; i < signature.inputs.size(); ++i)
+    is_scalar[body.inputs()[i].id()] = signature.inputs[i].size() == 1;
+  return is_scalar;
 }
-
-// The id of the last node that reads each value.
-std::vector<int> last_readers(const Graph& body) {
-  std::vector<int> readers(body.value_count(), -1);
-  for (const Node& node : body.nodes()) {
-    for (const Value input : node.inputs) readers[input.id()] = node.id;
-  }
-  return readers;
-}
-
-// The shape as rows, cut into blocks. A block is either several whole rows or part of one, so an
-// input that repeats with each row is either the same for every block or contiguous within it.
-struct Blocks {
-  int64_t total = 0;
-  int64_t row = 1;
-  int64_t size = 1;
-  int64_t per_row = 0;  // Zero if blocks are whole rows.
-
-  Blocks() = default;
-  Blocks(int64_t elements, int64_t row_length, int64_t most)
-      : total(elements), row(std::max<int64_t>(row_length, 1)) {
-    if (row > most / 2) {
-      size = padded_floats(ceil_div(row, ceil_div(row, most)));
-      per_row = ceil_div(row, size);
-    } else {
-      size = std::max(std::min(most, total) / row, int64_t{1}) * row;
-    }
-  }
-
-  int64_t count() const { return per_row > 0 ? total / row * per_row : ceil_div(total, size); }
-
-  Range operator[](int64_t block) const {
-    if (per_row == 0) return {block * size, std::min(total, (block + 1) * size)};
-    const int64_t start = block / per_row * row;
-    const int64_t column = block % per_row * size;
-    return {start + column, start + std::min(row, column + size)};
-  }
-};
 
 class FusedKernel {
  public:
   FusedKernel(const Signature& signature, ThreadPool& pool)
-      : values_(signature.attrs().body->value_count()), tasks_(pool, 0, 0) {
+      : program_(signature, scalar_inputs(signature)),
+        total_(element_count(signature.dims)),
+        tasks_(pool, 0, 0) {
     const Graph& body = *signature.attrs().body;
     const Shape dense = dense_strides(signature.dims);
     for (size_t i = 0; i < signature.inputs.size(); ++i) {
       const Layout& layout = signature.inputs[i];
-      inputs_.push_back({body.inputs()[i].id(), static_cast<int64_t>(size_of(layout.dtype)),
-                         StridedWalk(signature.dims, layout.strides_over(signature.dims), dense)});
+      Array input{body.inputs()[i].id(), static_cast<int>(i), width_of(layout.dtype)};
+      if (layout.size() == 1 && !program_.needs_block(input.value)) {
+        scalars_.push_back(input);
+      } else {
+        inputs_.push_back(
+            {input, StridedWalk(signature.dims, layout.strides_over(signature.dims), dense)});
+      }
     }
     choose_blocks(signature);
     for (Input& input : inputs_) choose_access(input);
-    add_instructions(signature);
-    const int64_t work = blocks_.total * std::ssize(body.nodes());
-    const bool long_sums = !sums_.empty() && blocks_.per_row > 0;
-    tasks_ = Tasks(pool, blocks_.count(), work, long_sums ? 1 : 4);
+    place_results(body);
+    const int64_t work = total_ * (std::ssize(body.nodes()) - std::ssize(scalars_));
+    const bool long_sums = !sums_.empty() && cuts_rows();
+    tasks_ = Tasks(pool, ceil_div(total_, kShortRow), work, long_sums ? 1 : 4);
   }
 
   int64_t scratch_bytes() const { return tasks_.count() * task_bytes_; }
 
   void operator()(Buffers buffers, std::byte* scratch) const {
-    tasks_.run([&](Range blocks, int64_t task) {
-      run_task(buffers, blocks, scratch + task * task_bytes_);
+    tasks_.run([&](Range strips, int64_t task) {
+      std::byte* own = scratch + task * task_bytes_;
+      begin_task(buffers, own);
+      run_range(buffers, {strips.begin * kShortRow, std::min(total_, strips.end * kShortRow)}, own);
+      for (const Array& sum : sums_) fold_rows(reinterpret_cast<float*>(own + sum.place));
     });
-    for (const Sum& sum : sums_) {
-      float* total = buffers.out<float>(sum.output);
-      std::memcpy(total, scratch + sum.totals, float_bytes(blocks_.row));
-      for (int64_t task = 1; task < tasks_.count(); ++task) {
-        add_(total, reinterpret_cast<float*>(scratch + task * task_bytes_ + sum.totals),
-             blocks_.row);
-      }
+    for (const Array& sum : sums_) {
+      float* total = buffers.out<float>(sum.index);
+      std::memcpy(total, scratch + sum.place, float_bytes(row_));
+      for (int64_t task = 1; task < tasks_.count(); ++task)
+        add_(total, reinterpret_cast<float*>(scratch + task * task_bytes_ + sum.place), row_);
     }
   }
 
@@ -108,195 +75,142 @@ class FusedKernel {
   enum class Access : uint8_t {
     kDense,       // Read in place.
     kContiguous,  // Read in place, from an offset found for each block.
-    kRepeating,   // The same for every block, so gathered once.
+    kRepeating,   // Gathered once, a period and a block long. Each block starts at its phase.
     kGathered,
   };
-  struct Input {
+  struct Array {
     int value;
+    int index;  // Among the inputs or the outputs.
     int64_t width;
+    int64_t place = 0;  // In the task's scratch, if it has one.
+  };
+  struct Input : Array {
     StridedWalk walk;
     Access access = Access::kGathered;
   };
-  struct Output {
-    int value, index;
-    int64_t width;
-  };
-  struct Sum {
-    int output;
-    int64_t totals;  // An offset in the task's scratch.
-  };
-  struct Draw {
-    int key;  // Which input.
-    int64_t stream;
-    StridedWalk positions;
-  };
-  struct Instruction {
-    ElementLoop loop = nullptr;  // Null for a draw or a sum.
-    std::array<int, 3> operands{};
-    int result = 0;
-    int draw = -1;
-  };
-  using Pointers = std::array<std::byte*, kMostValues>;
+
+  static int64_t width_of(DType dtype) { return static_cast<int64_t>(size_of(dtype)); }
+
+  bool cuts_rows() const { return row_ > kShortRow; }
 
   void choose_blocks(const Signature& signature) {
     const Graph& body = *signature.attrs().body;
-    const int64_t total = element_count(signature.dims);
-    int64_t row = total;
+    row_ = total_;
     for (const Input& input : inputs_) {
-      if (input.walk.inner().from_stride == 1) row = std::min(row, input.walk.inner().size);
+      if (input.walk.inner().from_stride == 1) row_ = std::min(row_, input.walk.inner().size);
     }
     for (size_t i = 0; i < body.outputs.size(); ++i) {
-      if (body.outputs[i].is(ops::kReduceSum)) row = signature.outputs[i].size();
+      if (body.outputs[i].is(ops::kReduceSum)) row_ = signature.outputs[i].size();
     }
-    const int64_t arrays = std::ssize(inputs_) + std::ssize(body.outputs) + 2;
-    blocks_ = Blocks(total, row,
-                     std::clamp<int64_t>(kBlockBudget / float_bytes(arrays) / 64 * 64, 256, 1024));
+    row_ = std::max<int64_t>(row_, 1);
+    // With a period of whole cache lines, every block is aligned.
+    const int64_t aligned = std::lcm(row_, padded_floats(1));
+    period_ = cuts_rows() || aligned > 2 * kShortRow ? row_ : aligned;
+    block_ = std::min(total_, cuts_rows() ? kLongestBlock : kLongestBlock / 2);
+    periodic_length_ =
+        cuts_rows() ? row_ : round_up(std::clamp(total_, int64_t{1}, period_ + block_), row_);
   }
 
   void choose_access(Input& input) {
     const std::vector<StridedWalk::Axis>& axes = input.walk.axes();
-    const int64_t period = axes[0].from_stride == 0
-                               ? blocks_.total / std::max<int64_t>(axes[0].size, 1)
-                               : blocks_.total;
+    const int64_t period =
+        axes[0].from_stride == 0 ? total_ / std::max<int64_t>(axes[0].size, 1) : total_;
     const bool contiguous = input.walk.inner().from_stride == 1;
     if (contiguous && axes.size() == 1) {
       input.access = Access::kDense;
-    } else if (contiguous && blocks_.per_row > 0 && input.walk.inner().size % blocks_.row == 0) {
+    } else if (contiguous && cuts_rows() && input.walk.inner().size % row_ == 0) {
       input.access = Access::kContiguous;
     } else {
-      const bool repeats = period <= 1 || (blocks_.per_row == 0 && blocks_.size % period == 0);
+      const bool repeats = period <= 1 || (!cuts_rows() && period_ % period == 0);
       input.access = repeats ? Access::kRepeating : Access::kGathered;
-      values_[input.value] = reserve(blocks_.size * input.width);
+      input.place = reserve((repeats ? repeating_length() : block_) * input.width);
     }
   }
+
+  // Where rows are cut, only a scalar repeats.
+  int64_t repeating_length() const { return cuts_rows() ? block_ : std::min(periodic_length_, total_); }
 
   int64_t reserve(int64_t bytes) {
     return std::exchange(task_bytes_, task_bytes_ + round_up(bytes, kAlignment));
   }
 
-  void add_instructions(const Signature& signature) {
-    const Graph& body = *signature.attrs().body;
-    std::vector<int> last_reader = last_readers(body);
-    std::array<std::vector<int64_t>, sizeof(double) + 1> spare_by_width;
-    const auto output_index = [&](Value value) {
-      const auto found = std::ranges::find(body.outputs, value);
-      return found == body.outputs.end() ? -1 : static_cast<int>(found - body.outputs.begin());
-    };
+  void place_results(const Graph& body) {
+    for (int i = 0; i < std::ssize(body.outputs); ++i) {
+      const Value output = body.outputs[i];
+      Array array{output.id(), i, width_of(output.dtype())};
+      if (output.is(ops::kReduceSum)) array.place = reserve(float_bytes(periodic_length_));
+      (output.is(ops::kReduceSum) ? sums_ : outputs_).push_back(array);
+    }
+    int64_t widest = 1;
     for (const Node& node : body.nodes()) {
-      if (node.op == &kInput) continue;
-      Instruction& instruction =
-          instructions_.emplace_back(Instruction{.result = node.first_value});
-      for (size_t i = 0; i < node.inputs.size(); ++i) {
-        const Value input = node.inputs[i];
-        instruction.operands[i] = input.id();
-        if (last_reader[input.id()] != node.id || input.is(kInput) || output_index(input) >= 0)
-          continue;
-        spare_by_width[size_of(input.dtype())].push_back(values_[input.id()]);
-        last_reader[input.id()] = -1;
-      }
-      const auto width = static_cast<int64_t>(size_of(node.types[0].dtype));
-      std::vector<int64_t>& spare = spare_by_width[width];
-      int64_t& place = values_[node.first_value];
-      if (const int output = output_index(node.output()); node.op == &ops::kReduceSum) {
-        place = reserve(float_bytes(sum_length()));
-        sums_.push_back({output, place});
-        continue;
-      } else if (output >= 0) {
-        outputs_.push_back({node.first_value, output, width});
-      } else if (spare.empty()) {
-        place = reserve(blocks_.size * width);
-      } else {
-        place = spare.back();
-        spare.pop_back();
-      }
-      set_operation(instruction, node, *signature.binding);
+      if (program_.slot_of(node.first_value) >= 0)
+        widest = std::max(widest, width_of(node.types[0].dtype));
+    }
+    const int64_t slot_bytes = round_up(block_ * widest, kAlignment);
+    const int64_t first = reserve(program_.slot_count() * slot_bytes);
+    for (int value = 0; value < body.value_count(); ++value) {
+      if (const int slot = program_.slot_of(value); slot >= 0)
+        temporaries_.push_back({.value = value, .place = first + slot * slot_bytes});
     }
   }
 
-  void set_operation(Instruction& instruction, const Node& node, const Binding& binding) {
-    if (node.op != &ops::kUniform) {
-      instruction.loop = loop_for(node);
-      return;
-    }
-    instruction.draw = static_cast<int>(draws_.size());
-    draws_.push_back({static_cast<int>(node.inputs[0].node().attrs.ints[0]), node.attrs.ints[0],
-                      ops::random_positions(dense_signature(node, binding))});
-  }
-
-  int64_t sum_length() const { return blocks_.per_row > 0 ? blocks_.row : blocks_.size; }
-
-  void run_task(Buffers buffers, Range blocks, std::byte* scratch) const {
-    Pointers pointers;  // NOLINT(*-member-init): one is set for each value.
-    for (size_t value = 0; value < values_.size(); ++value)
-      pointers[value] = scratch + values_[value];
-    for (size_t i = 0; i < inputs_.size(); ++i) {
-      const Input& input = inputs_[i];
+  void begin_task(Buffers buffers, std::byte* own) const {
+    for (const Input& input : inputs_) {
       if (input.access != Access::kRepeating) continue;
-      input.walk.copy(buffers.in(i), pointers[input.value], input.width, 0,
-                      std::min(blocks_.size, blocks_.total));
+      input.walk.copy(buffers.in(input.index), own + input.place, input.width, 0, repeating_length());
     }
-    for (const Sum& sum : sums_) std::memset(scratch + sum.totals, 0, float_bytes(sum_length()));
-    for (int64_t block = blocks.begin; block < blocks.end; ++block)
-      run_block(buffers, blocks_[block], pointers);
-    for (const Sum& sum : sums_) fold_rows(reinterpret_cast<float*>(scratch + sum.totals));
+    for (const Array& sum : sums_) std::memset(own + sum.place, 0, float_bytes(periodic_length_));
   }
 
-  void run_block(Buffers buffers, Range block, Pointers& pointers) const {
-    for (size_t i = 0; i < inputs_.size(); ++i) {
-      const Input& input = inputs_[i];
-      auto* data = static_cast<std::byte*>(buffers.inputs[i]);
-      if (input.access == Access::kDense) {
-        pointers[input.value] = data + block.begin * input.width;
-      } else if (input.access == Access::kContiguous) {
-        pointers[input.value] = data + input.walk.from_offset(block.begin) * input.width;
-      } else if (input.access == Access::kGathered) {
-        input.walk.copy(data, pointers[input.value] - block.begin * input.width, input.width,
-                        block.begin, block.end);
-      }
-    }
-    for (const Output& output : outputs_)
-      pointers[output.value] = buffers.out(output.index) + block.begin * output.width;
-    for (const Instruction& instruction : instructions_) {
-      const std::array<const void*, 3> operands{pointers[instruction.operands[0]],
-                                                pointers[instruction.operands[1]],
-                                                pointers[instruction.operands[2]]};
-      auto* result = reinterpret_cast<float*>(pointers[instruction.result]);
-      if (instruction.loop != nullptr) {
-        instruction.loop(operands.data(), result, block.size());
-      } else if (instruction.draw >= 0) {
-        draw(draws_[instruction.draw], buffers, block, result);
-      } else {
-        add_(result + block.begin % blocks_.row, static_cast<const float*>(operands[0]),
-             block.size());
-      }
+  void run_range(Buffers buffers, Range range, std::byte* own) const {
+    FusedProgram::Blocks blocks;  // NOLINT(*-member-init): those that the program reads are set.
+    blocks[0] = nullptr;          // Stands for the operands that an op does not have.
+    for (const Array& scalar : scalars_)
+      blocks[scalar.value] = static_cast<std::byte*>(buffers.inputs[scalar.index]);
+    for (const Array& temporary : temporaries_) blocks[temporary.value] = own + temporary.place;
+    for (int64_t position = range.begin, count = 0; position < range.end; position += count) {
+      const int64_t phase = position % period_;
+      count = std::min({block_, range.end - position, cuts_rows() ? row_ - phase : block_});
+      for (const Input& input : inputs_)
+        blocks[input.value] = block_of(input, buffers, {position, position + count}, phase, own);
+      for (const Array& output : outputs_)
+        blocks[output.value] = buffers.out(output.index) + position * output.width;
+      for (const Array& sum : sums_) blocks[sum.value] = own + sum.place + float_bytes(phase);
+      program_.run(blocks, position, count);
     }
   }
 
-  void draw(const Draw& draw, Buffers buffers, Range block, float* result) const {
-    const uint64_t key = derive_key(*buffers.in<uint64_t>(draw.key), draw.stream);
-    draw.positions.for_each_run(block.begin, block.end,
-                                [&](int64_t position, int64_t to, int64_t count) {
-                                  loops_->uniform(key, position, draw.positions.inner().from_stride,
-                                                  result + to - block.begin, count);
-                                });
+  std::byte* block_of(const Input& input, Buffers buffers, Range block, int64_t phase,
+                      std::byte* own) const {
+    auto* data = static_cast<std::byte*>(buffers.inputs[input.index]);
+    if (input.access == Access::kDense) return data + block.begin * input.width;
+    if (input.access == Access::kRepeating)
+      return own + input.place + (cuts_rows() ? 0 : phase * input.width);
+    if (input.access == Access::kContiguous) {
+      const std::vector<StridedWalk::Axis>& axes = input.walk.axes();
+      const bool is_row = axes.size() == 2 && axes[0].from_stride == 0 && axes[1].size == row_;
+      return data + (is_row ? phase : input.walk.from_offset(block.begin)) * input.width;
+    }
+    input.walk.copy(data, own + input.place - block.begin * input.width, input.width, block.begin,
+                    block.end);
+    return own + input.place;
   }
 
-  // Adds the rows of a block's running totals into the first, by halves.
+  // Adds the rows of the running totals into the first, by halves.
   void fold_rows(float* totals) const {
-    for (int64_t rows = sum_length() / blocks_.row; rows > 1; rows -= rows / 2) {
-      add_(totals, totals + (rows - rows / 2) * blocks_.row, rows / 2 * blocks_.row);
-    }
+    for (int64_t rows = periodic_length_ / row_; rows > 1; rows -= rows / 2)
+      add_(totals, totals + (rows - rows / 2) * row_, rows / 2 * row_);
   }
 
-  std::vector<int64_t> values_;  // Each value's offset in a task's scratch, where it has one.
+  FusedProgram program_;
   std::vector<Input> inputs_;
-  std::vector<Output> outputs_;
-  std::vector<Sum> sums_;
-  std::vector<Draw> draws_;
-  std::vector<Instruction> instructions_;
-  Blocks blocks_;
+  std::vector<Array> scalars_, outputs_, sums_, temporaries_;
+  int64_t total_;
+  int64_t row_ = 1;     // The length of the sums, or else of the shortest contiguous run.
+  int64_t period_ = 1;  // A multiple of the row.
+  int64_t block_ = 1;
+  int64_t periodic_length_ = 1;
   int64_t task_bytes_ = 0;
-  const ElementLoops* loops_ = &element_loops();
   Accumulate add_{ops::kAdd};
   Tasks tasks_;
 };

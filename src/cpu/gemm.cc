@@ -2,14 +2,23 @@
 
 #include <unistd.h>
 
-#include <cstring>
+#include <cstdlib>
 #include <numeric>
 
 namespace onnxtrain::cpu {
 namespace {
 
-// Deep enough that loading and storing C costs little, and the rows of A still fit in L1.
-constexpr int64_t kMostDepth = 256;
+int64_t knob(const char* n, int64_t d) { const char* v = std::getenv(n); return v ? atoi(v) : d; }
+const int64_t kDeepInPlace = knob("K_DEEP", 768);
+const int64_t kDeepGathered = knob("K_DEEPG", 256);
+const int64_t kBudget = knob("K_BUDGET", 10);
+const int64_t kAhead = knob("K_AHEAD", 3);
+const int64_t kLateTiles = knob("K_LATE", 16);
+const int64_t kFewRows = knob("K_FEW", 24);
+const int64_t kWholeInPlace = knob("K_WHOLE", 128);
+
+// The rows of A that are gathered at once, if they lie down its columns. They are whole vectors.
+constexpr int64_t kGatheredRows = 48;
 
 // Fewer multiply-adds than this are done sooner than another thread could help.
 constexpr int64_t kLeastSharedWork = 1 << 18;
@@ -24,30 +33,157 @@ int64_t right_block_budget() {
 #ifdef _SC_LEVEL2_CACHE_SIZE
     bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
 #endif
-    return std::clamp<int64_t>(bytes, 512 << 10, 2 << 20) / 8;
+    return std::clamp<int64_t>(bytes, 512 << 10, 2 << 20) / kBudget;
   }();
   return budget;
 }
 
-// Padded, or the tiles of a block would all fall in the same cache sets.
-int64_t column_tile_stride(int64_t depth) { return depth * kTileRows + 16; }
+// Equal blocks, deep enough that loading and storing C costs little. A gathered A is gathered
+// again for each block of columns, so it gets wider and shallower blocks.
+int64_t depth_of_blocks(int64_t depth, LeftAccess access) {
+  const int64_t most = access == LeftAccess::kInPlace ? kDeepInPlace : kDeepGathered;
+  if (depth <= most) return std::max<int64_t>(depth, 1);
+  return padded_floats(ceil_div(depth, ceil_div(depth, most)));
+}
+
+Region region_of(Matrix whole, Range rows, Range columns) {
+  const float* first = whole.from(rows.begin, columns.begin).data;
+  if (whole.column_stride == 1) return {first, rows.size(), columns.size(), whole.row_stride};
+  if (whole.row_stride == 1) return {first, columns.size(), rows.size(), whole.column_stride};
+  return {};
+}
 
 }  // namespace
 
-LeftBlock column_block(const float* scratch, int64_t depth) {
-  return {scratch, 1, kTileRows, column_tile_stride(depth)};
+LeftAccess access_for(Matrix a, int64_t depth) {
+  constexpr int64_t kShort = 32;
+  return a.row_stride == 1 && a.column_stride > 3 * kShort && depth > kShort ? LeftAccess::kGatherColumns
+                                                                         : LeftAccess::kInPlace;
 }
 
-void set_left_column(const LeftBlock& block, int64_t k, const float* values, int64_t rows) {
-  float* tile = const_cast<float*>(block.data) + k * kTileRows;
-  const int64_t tile_stride = block.tile_stride;
-  for (; rows >= kTileRows; rows -= kTileRows, values += kTileRows, tile += tile_stride) {
-    std::memcpy(tile, values, kTileRows * sizeof(float));
+// One thread's work on one task.
+class Gemm::Worker {
+ public:
+  Worker(const Gemm& gemm, const Operands& operands, float* own, float* partials)
+      : gemm_(gemm), operands_(operands), packed_(own), gathered_(own + gemm.right_floats()), partials_(partials) {}
+
+  void run(int64_t index) {
+    const Block task = gemm_.task(index);
+    Block block = first_block(task, task.depth.begin);
+    // A product of depth zero still writes its result.
+    for (bool is_last = false; !is_last;) {
+      is_last = block.depth.end == task.depth.end;
+      std::optional<Block> next;
+      if (!is_last) {
+        next = first_block(task, block.depth.end);
+      } else if (index + 1 < gemm_.tasks(gemm_.split_)) {
+        // This thread most likely takes the next task too.
+        const Block following = gemm_.task(index + 1);
+        next = first_block(following, following.depth.begin);
+      }
+      multiply(block, next, /*accumulate=*/block.depth.begin != task.depth.begin);
+      block = next.value_or(block);
+    }
   }
-  for (int64_t row = 0; row < kTileRows - 1; ++row) {
-    if (row < rows) tile[row] = values[row];
+
+ private:
+  Block first_block(Block task, int64_t depth) const {
+    task.depth = {depth, std::min(task.depth.end, depth + gemm_.block_depth_)};
+    return task;
   }
-}
+
+  Range first_rows(Range rows) const {
+    const int64_t most = gemm_.access_ == LeftAccess::kGatherColumns ? kGatheredRows : kTileRows;
+    return {rows.begin, std::min(rows.end, rows.begin + most)};
+  }
+
+  // Packing pays only if B's rows lie far apart and many rows of A use them.
+  void set_right(const Block& block, TileRow& tiles) const {
+    const MatrixLoops& loops = gemm_.loops();
+    const std::optional<Matrix> whole = operands_.right(block.batch);
+    tiles.b = packed_;
+    if (!whole) return operands_.pack_right(block.batch, block.depth, block.columns, packed_);
+    const Matrix b = whole->from(block.depth.begin, block.columns.begin);
+    if (b.column_stride == 1 && b.row_stride > 0 && tiles.columns % loops.lanes == 0 &&
+        (block.rows.size() <= kFewRows || b.row_stride <= kWholeInPlace)) {
+      tiles.b = b.data;
+      tiles.b_row_stride = b.row_stride;
+    } else {
+      loops.pack(b, tiles.depth, tiles.columns, packed_, tiles.depth * loops.tile_columns);
+    }
+  }
+
+  Matrix left_block(const Block& block, Range rows, const std::optional<Matrix>& whole) const {
+    if (whole && gemm_.access_ == LeftAccess::kInPlace) return whole->from(rows.begin, block.depth.begin);
+    const bool by_rows = gemm_.access_ == LeftAccess::kGatherRows;
+    const int64_t stride = by_rows ? padded_floats(block.depth.size()) : kGatheredRows;
+    if (whole) {
+      gemm_.loops().copy_rows(region_of(*whole, rows, block.depth), gathered_, stride);
+    } else {
+      operands_.gather_left(block.batch, rows, block.depth, gathered_, stride);
+    }
+    return by_rows ? Matrix{gathered_, stride, 1} : Matrix{gathered_, 1, stride};
+  }
+
+  void locate(const Block& block, Range rows, float** addresses) const {
+    const Sizes& sizes = gemm_.sizes_;
+    if (block.depth_part == 0) operands_.locate(block.batch, rows, addresses);
+    for (int64_t i = 0; i < rows.size(); ++i) {
+      if (block.depth_part > 0) {
+        addresses[i] = partials_ + (block.depth_part - 1) * gemm_.partial_floats() +
+                       (block.batch * sizes.rows + rows.begin + i) * sizes.columns;
+      }
+      addresses[i] += block.columns.begin;
+    }
+  }
+
+  void multiply(const Block& block, const std::optional<Block>& next, bool accumulate) {
+    const float* bias = block.depth.begin == 0 ? operands_.bias(block.batch) : nullptr;
+    TileRow tiles{.columns = block.columns.size(),
+                  .depth = block.depth.size(),
+                  .bias = bias == nullptr ? nullptr : bias + block.columns.begin,
+                  .accumulate = accumulate,
+                  .ahead = gemm_.looks_ahead_ ? &ahead_ : nullptr};
+    set_right(block, tiles);
+    const std::optional<Matrix> left = operands_.left(block.batch);
+    const int64_t advances_per_tile = ceil_div(tiles.columns, gemm_.loops().tile_columns) *
+                                      ceil_div(tiles.depth, Lookahead::kDepthPerAdvance);
+    // The next B comes late, or the rows of A and C would push it out of the cache again.
+    int64_t fetch_right_at = std::max(block.rows.begin, block.rows.end - kLateTiles * kTileRows);
+    for (Range rows = first_rows(block.rows); rows.size() > 0;) {
+      const Range later = first_rows({rows.end, block.rows.end});
+      const Matrix a = left_block(block, rows, left);
+      if (tiles.ahead != nullptr && left && (kAhead & 1)) {
+        const Region region = later.size() > 0 ? region_of(*left, later, block.depth)
+                              : next && next->batch == block.batch ? region_of(*left, first_rows(next->rows), next->depth)
+                                               : Region();
+        ahead_[0] = {region, ceil_div(rows.size(), kTileRows) * advances_per_tile};
+      }
+      if (tiles.ahead != nullptr && next && rows.end > fetch_right_at && (kAhead & 2)) {
+        const std::optional<Matrix> right = operands_.right(next->batch);
+        ahead_[1] = {right ? region_of(*right, next->depth, next->columns) : Region(),
+                     ceil_div(block.rows.end - rows.begin, kTileRows) * advances_per_tile};
+        fetch_right_at = block.rows.end;
+      }
+      tiles.a_row_stride = a.row_stride;
+      tiles.a_depth_stride = a.column_stride;
+      for (int64_t row = rows.begin; row < rows.end; row += kTileRows) {
+        tiles.a = a.from(row - rows.begin, 0).data;
+        tiles.rows = std::min<int64_t>(kTileRows, rows.end - row);
+        locate(block, {row, row + tiles.rows}, tiles.c.data());
+        gemm_.loops().multiply(tiles);
+      }
+      rows = later;
+    }
+  }
+
+  const Gemm& gemm_;
+  const Operands& operands_;
+  float* packed_;
+  float* gathered_;
+  float* partials_;
+  Lookaheads ahead_;
+};
 
 Gemm::Gemm(Sizes sizes, LeftAccess access, ThreadPool& pool)
     : sizes_(sizes),
@@ -56,16 +192,11 @@ Gemm::Gemm(Sizes sizes, LeftAccess access, ThreadPool& pool)
       loops_(&matrix_loops()),
       threads_(std::clamp<int64_t>(partial_floats() * sizes.depth / (kLeastSharedWork / 2), 1,
                                    pool.threads())),
-      block_depth_(std::clamp<int64_t>(sizes.depth, 1, kMostDepth)),
+      block_depth_(depth_of_blocks(sizes.depth, access)),
       split_(choose_split()),
       block_columns_(ceil_div(ceil_div(sizes.columns, loops_->tile_columns), split_.columns) *
-                     loops_->tile_columns) {
-  // Gathering a column has a fixed cost, so a narrow B gives its room in the cache to a taller A.
-  const bool narrow = right_floats() <= right_block_budget() / 2;
-  block_rows_ = access == LeftAccess::kGatherRows ? kTileRows
-                : narrow                          ? kMostLeftRows
-                                                  : kMostLeftRows / 3;
-}
+                     loops_->tile_columns),
+      looks_ahead_(sizes.batch * sizes.depth * (sizes.rows + sizes.columns) > right_block_budget()) {}
 
 double Gemm::estimated_cycles(Split split) const {
   const int64_t width = loops_->tile_columns;
@@ -91,7 +222,7 @@ Gemm::Split Gemm::choose_split() const {
     const int64_t more = threads_ / std::gcd(threads_, sizes_.batch * columns);
     for (const Split split :
          {Split{std::min(more, ceil_div(sizes_.rows, kTileRows)), columns, 1},
-          Split{1, columns, std::min(more, ceil_div(sizes_.depth + 1, kMostDepth))}}) {
+          Split{1, columns, std::min(more, ceil_div(sizes_.depth + 1, kDeepGathered))}}) {
       if (estimated_cycles(split) < estimated_cycles(best)) best = split;
     }
   }
@@ -102,26 +233,28 @@ Gemm::Split Gemm::choose_split() const {
 int64_t Gemm::right_floats() const { return padded_floats(block_depth_ * block_columns_); }
 
 int64_t Gemm::thread_floats() const {
-  const int64_t tiles = access_ == LeftAccess::kInPlace ? 0 : block_rows_ / kTileRows;
-  return right_floats() + padded_floats(tiles * column_tile_stride(padded_floats(block_depth_)));
+  const int64_t rows = access_ == LeftAccess::kInPlace ? 0 : kGatheredRows;
+  return right_floats() + rows * padded_floats(block_depth_);
 }
 
 int64_t Gemm::scratch_bytes() const {
   return float_bytes(pool_->threads() * thread_floats() + (split_.depth - 1) * partial_floats());
 }
 
+Gemm::Block Gemm::task(int64_t index) const {
+  const int64_t column_part = index % split_.columns;
+  const int64_t row_part = (index /= split_.columns) % split_.rows;
+  const int64_t depth_part = (index /= split_.rows) % split_.depth;
+  return {index / split_.depth, part_of(sizes_.rows, split_.rows, row_part, kTileRows),
+          part_of(sizes_.columns, split_.columns, column_part, loops_->tile_columns),
+          part_of(sizes_.depth, split_.depth, depth_part), depth_part};
+}
+
 void Gemm::run(const Operands& operands, std::byte* scratch) const {
   auto* floats = reinterpret_cast<float*>(scratch);
   float* partials = floats + pool_->threads() * thread_floats();
   const auto run_one = [&](int64_t index, int thread) {
-    const int64_t column_part = index % split_.columns;
-    const int64_t row_part = (index /= split_.columns) % split_.rows;
-    const int64_t depth_part = (index /= split_.rows) % split_.depth;
-    const Task task{index / split_.depth, part_of(sizes_.rows, split_.rows, row_part, kTileRows),
-                    part_of(sizes_.columns, split_.columns, column_part, loops_->tile_columns),
-                    part_of(sizes_.depth, split_.depth, depth_part),
-                    depth_part == 0 ? nullptr : partials + (depth_part - 1) * partial_floats()};
-    run_task(operands, task, floats + thread * thread_floats());
+    Worker(*this, operands, floats + thread * thread_floats(), partials).run(index);
   };
   if (threads_ > 1) {
     pool_->run(tasks(split_), run_one);
@@ -129,44 +262,6 @@ void Gemm::run(const Operands& operands, std::byte* scratch) const {
     for (int64_t index = 0; index < tasks(split_); ++index) run_one(index, 0);
   }
   if (split_.depth > 1) add_partials(operands, partials);
-}
-
-void Gemm::run_task(const Operands& operands, const Task& task, float* scratch) const {
-  // A product of depth zero still writes its result.
-  const int64_t blocks = std::max<int64_t>(ceil_div(task.depth.size(), kMostDepth), 1);
-  for (int64_t block = 0; block < blocks; ++block) {
-    const Range part = part_of(task.depth.size(), blocks, block, /*unit=*/16);
-    multiply_block(operands, task, {task.depth.begin + part.begin, task.depth.begin + part.end},
-                   scratch);
-  }
-}
-
-void Gemm::multiply_block(const Operands& operands, const Task& task, Range depth,
-                          float* scratch) const {
-  operands.pack_right(task.batch, depth, task.columns, scratch);
-  const float* bias = depth.begin == 0 ? operands.bias(task.batch) : nullptr;
-  TileRow tiles{.b = scratch,
-                .columns = task.columns.size(),
-                .depth = depth.size(),
-                .bias = bias == nullptr ? nullptr : bias + task.columns.begin,
-                .accumulate = depth.begin != task.depth.begin};
-  std::array<float*, kMostLeftRows> c;  // NOLINT(*-member-init): filled for each block of rows.
-  for (int64_t first = task.rows.begin; first < task.rows.end; first += block_rows_) {
-    const Range rows{first, std::min(task.rows.end, first + block_rows_)};
-    const LeftBlock left = operands.left(task.batch, rows, depth, scratch + right_floats());
-    if (task.partial == nullptr) operands.locate(task.batch, rows, c.data());
-    for (int64_t i = 0; task.partial != nullptr && i < rows.size(); ++i) {
-      c[i] = task.partial + (task.batch * sizes_.rows + first + i) * sizes_.columns;
-    }
-    tiles.a = left.data;
-    tiles.a_row_stride = left.row_stride;
-    tiles.a_depth_stride = left.depth_stride;
-    for (int64_t row = 0; row < rows.size(); row += kTileRows, tiles.a += left.tile_stride) {
-      tiles.rows = std::min<int64_t>(kTileRows, rows.size() - row);
-      for (int64_t i = 0; i < tiles.rows; ++i) tiles.c[i] = c[row + i] + task.columns.begin;
-      loops_->multiply(tiles);
-    }
-  }
 }
 
 void Gemm::add_partials(const Operands& operands, const float* partials) const {

@@ -23,11 +23,7 @@ struct MatMulLayout {
     a_batches = StridedWalk(batch, left.strides, none);
     b_batches = StridedWalk(batch, right.rank() == 2 ? none : right.strides, none);
     merge_batch_into_rows();
-    // A transposed A takes a cache line for each step of the depth, unless its columns are short.
-    constexpr int64_t kShort = 32;
-    if (a.row_stride == 1 && a.column_stride > kShort && sizes.depth > kShort) {
-      access = LeftAccess::kGatherColumns;
-    }
+    access = access_for(a, sizes.depth);
   }
 
   // Matrices that share B, and whose rows follow on evenly, are one tall matrix.
@@ -43,23 +39,15 @@ struct MatMulLayout {
 
 class MatMulOperands final : public Operands {
  public:
-  MatMulOperands(const MatMulLayout& layout, const MatrixLoops& loops, Buffers buffers, bool biased)
-      : layout_(layout), loops_(loops), buffers_(buffers), biased_(biased) {}
+  MatMulOperands(const MatMulLayout& layout, Buffers buffers, bool biased)
+      : layout_(layout), buffers_(buffers), biased_(biased) {}
 
-  LeftBlock left(int64_t batch, Range rows, Range depth, float* scratch) const override {
-    const Matrix a = matrix(0, layout_.a, layout_.a_batches, batch).from(rows.begin, depth.begin);
-    if (layout_.access == LeftAccess::kInPlace) {
-      return {a.data, a.row_stride, a.column_stride, a.row_stride * kTileRows};
-    }
-    const LeftBlock block = column_block(scratch, depth.size());
-    for (int64_t k = 0; k < depth.size(); ++k)
-      set_left_column(block, k, a.from(0, k).data, rows.size());
-    return block;
+  std::optional<Matrix> left(int64_t batch) const override {
+    return matrix(0, layout_.a, layout_.a_batches, batch);
   }
 
-  void pack_right(int64_t batch, Range depth, Range columns, float* packed) const override {
-    loops_.pack(matrix(1, layout_.b, layout_.b_batches, batch).from(depth.begin, columns.begin),
-                depth.size(), columns.size(), packed, depth.size() * loops_.tile_columns);
+  std::optional<Matrix> right(int64_t batch) const override {
+    return matrix(1, layout_.b, layout_.b_batches, batch);
   }
 
   void locate(int64_t batch, Range rows, float** addresses) const override {
@@ -80,7 +68,6 @@ class MatMulOperands final : public Operands {
   }
 
   const MatMulLayout& layout_;
-  const MatrixLoops& loops_;
   Buffers buffers_;
   bool biased_;
 };
@@ -90,7 +77,7 @@ Kernel prepare(const Signature& signature, ThreadPool& pool) {
   const Gemm gemm(layout.sizes, layout.access, pool);
   const bool biased = signature.inputs.size() > 2;
   return {[layout = std::move(layout), gemm, biased](Buffers buffers, std::byte* scratch) {
-            gemm.run(MatMulOperands(layout, gemm.loops(), buffers, biased), scratch);
+            gemm.run(MatMulOperands(layout, buffers, biased), scratch);
           },
           gemm.scratch_bytes()};
 }

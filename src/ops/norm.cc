@@ -93,12 +93,16 @@ Values gradient_by(const Op& op, const Backward& backward) {
   return backward.node.graph->apply(op, inputs);
 }
 
-Values decompose_batch_norm(const Values& inputs, const Attrs& attrs) {
+Values decompose_moments(const Values& inputs, const Attrs& /*attrs*/) {
   const Value x = inputs[0];
   const Value mean = per_column(reduce_mean(x, row_axes(x)));
-  // Written as mean - x, or this sweep would store the x - mean that the next one uses.
-  const Value variance = per_column(reduce_mean((mean - x) * (mean - x), row_axes(x)));
-  return {normalize(x, inputs[1], inputs[2], mean, variance, attrs.floats[0]), mean, variance};
+  return {mean, per_column(reduce_mean((x - mean) * (x - mean), row_axes(x)))};
+}
+
+Values decompose_batch_norm(const Values& inputs, const Attrs& attrs) {
+  const Values moments = inputs[0].graph().apply(kMoments, {inputs[0]});
+  return {normalize(inputs[0], inputs[1], inputs[2], moments[0], moments[1], attrs.floats[0]),
+          moments[0], moments[1]};
 }
 
 // Two sweeps over the image: one for both sums, and one for the result.
@@ -228,6 +232,20 @@ const Op& kGroupNormGrad = define({
           const Values inputs{s.floats(shape), s.floats(shape), s.floats({shape[2]}),
                               s.floats(statistic), s.floats(statistic, 0.5, 2)};
           return inputs[0].graph().apply(kGroupNormGrad, inputs);
+        },
+});
+
+const Op& kMoments = define({
+    .name = "moments",
+    .infer = [](const Values& inputs, const Attrs&) -> Types {
+      const Type column{inputs[0].dtype(), {inputs[0].dim(-1)}};
+      return {column, column};
+    },
+    .decompose = decompose_moments,
+    .example =
+        [](Sampler& s) {
+          const Value x = s.floats({s.size(), s.pick(1, 16), s.size()}, 2, 4);
+          return x.graph().apply(kMoments, {x});
         },
 });
 

@@ -22,6 +22,10 @@ std::unique_ptr<Graph> decompose(const Graph& graph,
 // Composites without a gradient rule must have been decomposed.
 Values differentiate(Value output, Value seed, const Values& inputs);
 
+// Makes the backward pass compute a cheap value again, where it keeps that value's inputs anyway.
+// An activation after a norm then takes no memory between the passes.
+std::unique_ptr<Graph> recompute(const Graph& graph);
+
 // Gathers element-wise ops, and sums of their rows, into kFused nodes.
 std::unique_ptr<Graph> fuse(const Graph& graph);
 

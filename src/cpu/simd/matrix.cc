@@ -46,17 +46,23 @@ HWY_INLINE void add_products(const TileRow& tiles, const float* a, const float* 
                              Vector (&sums)[kRows][kVectors]) {
   const int64_t row_stride = tiles.a_row_stride;
   const int64_t depth_stride = tiles.a_depth_stride;
-  _Pragma("GCC unroll 2") for (int64_t left = tiles.depth; left > 0; --left) {
-    Vector b_row[kVectors];
-    UNROLLED for (int v = 0; v < kVectors; ++v) b_row[v] = hn::Load(kFloats, b + v * kLanes);
-    UNROLLED for (int row = 0; row < kRows; ++row) {
-      const Vector factor = hn::Set(kFloats, a[row * row_stride]);
-      UNROLLED for (int v = 0; v < kVectors; ++v) {
-        sums[row][v] = hn::MulAdd(factor, b_row[v], sums[row][v]);
-      }
+  const int64_t b_stride = tiles.b_row_stride == 0 ? kTileColumns : tiles.b_row_stride;
+  for (int64_t left = tiles.depth; left > 0; left -= Lookahead::kDepthPerAdvance) {
+    if (tiles.ahead != nullptr) {
+      for (Lookahead& ahead : *tiles.ahead) ahead.advance();
     }
-    a += depth_stride;
-    b += kTileColumns;
+    for (int64_t k = std::min(left, Lookahead::kDepthPerAdvance); k > 0; --k) {
+      Vector b_row[kVectors];
+      UNROLLED for (int v = 0; v < kVectors; ++v) b_row[v] = hn::LoadU(kFloats, b + v * kLanes);
+      UNROLLED for (int row = 0; row < kRows; ++row) {
+        const Vector factor = hn::Set(kFloats, a[row * row_stride]);
+        UNROLLED for (int v = 0; v < kVectors; ++v) {
+          sums[row][v] = hn::MulAdd(factor, b_row[v], sums[row][v]);
+        }
+      }
+      a += depth_stride;
+      b += b_stride;
+    }
   }
 }
 
@@ -69,10 +75,9 @@ HWY_INLINE void multiply_tile(const TileRow& tiles, int64_t column) {
     for (int64_t at = 0; at < kVectors * kLanes; at += 16)
       hwy::Prefetch(tiles.c[row] + column + at);
   }
-  for (int64_t i = 0; i < tiles.segments.count; ++i) {
-    add_products(tiles, tiles.a + tiles.segments.a_offsets[i],
-                 tiles.b + column * tiles.depth + tiles.segments.b_offsets[i], sums);
-  }
+  const float* b = tiles.b + column * (tiles.b_row_stride == 0 ? tiles.depth : 1);
+  for (int64_t i = 0; i < tiles.segments.count; ++i)
+    add_products(tiles, tiles.a + tiles.segments.a_offsets[i], b + tiles.segments.b_offsets[i], sums);
   UNROLLED for (int row = 0; row < kRows; ++row) {
     UNROLLED for (int v = 0; v + 1 < kVectors; ++v) {
       finish<true>(sums[row][v], tiles, row, column + v * kLanes);
@@ -246,8 +251,18 @@ void pack(Matrix b, int64_t depth, int64_t columns, float* packed, int64_t panel
   }
 }
 
+void copy_rows(Region from, float* to, int64_t to_stride) {
+  const int64_t whole = from.width / kLanes * kLanes;
+  for (int64_t row = 0; row < from.rows; ++row, from.data += from.stride, to += to_stride) {
+    for (int64_t at = 0; at < whole; at += kLanes)
+      hn::StoreU(hn::LoadU(kFloats, from.data + at), kFloats, to + at);
+    if (const int64_t rest = from.width - whole; rest > 0)
+      hn::StoreN(hn::LoadN(kFloats, from.data + whole, rest), kFloats, to + whole, rest);
+  }
+}
+
 const MatrixLoops* matrix_table() {
-  static constexpr MatrixLoops kLoops{kTileColumns, multiply, multiply_thin, pack, transpose};
+  static constexpr MatrixLoops kLoops{kLanes, kTileColumns, multiply, multiply_thin, pack, copy_rows, transpose};
   return &kLoops;
 }
 

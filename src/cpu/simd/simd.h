@@ -24,6 +24,52 @@ struct Segments {
   const int64_t* b_offsets = &kNoOffset;
 };
 
+// Some rows of `width` floats.
+struct Region {
+  const float* data = nullptr;
+  int64_t rows = 0, width = 0, stride = 0;
+};
+
+// Fetches a region into the cache a few lines at a time, while the micro-kernel computes.
+class Lookahead {
+ public:
+  // The micro-kernel advances once for each so many steps of the depth.
+  static constexpr int64_t kDepthPerAdvance = 16;
+
+  Lookahead() = default;
+  // Spreads the region over so many advances.
+  Lookahead(Region region, int64_t advances) {
+    if (region.stride == region.width) region = {region.data, 1, region.rows * region.width};
+    next_ = region.data;
+    left_in_row_ = row_lines_ = ceil_div(region.width, kLineFloats);
+    row_gap_ = region.stride - row_lines_ * kLineFloats;
+    left_ = region.rows * row_lines_;
+    rate_ = std::min(ceil_div(left_, std::max<int64_t>(advances, 1)), kFastestRate);
+  }
+
+  void advance() {
+    const int64_t lines = std::min(rate_, left_);
+    left_ -= lines;
+    for (int64_t line = 0; line < lines; ++line) {
+      __builtin_prefetch(next_, 0, 2);
+      next_ += kLineFloats;
+      if (--left_in_row_ > 0) continue;
+      left_in_row_ = row_lines_;
+      next_ += row_gap_;
+    }
+  }
+
+ private:
+  static constexpr int64_t kLineFloats = 16;
+  static constexpr int64_t kFastestRate = 24;
+
+  const float* next_ = nullptr;
+  int64_t left_ = 0, rate_ = 0;
+  int64_t left_in_row_ = 0, row_lines_ = 0, row_gap_ = 0;
+};
+
+using Lookaheads = std::array<Lookahead, 2>;
+
 // C = A B, or C += A B, for up to kTileRows rows.
 struct TileRow {
   const float* a;
@@ -37,6 +83,9 @@ struct TileRow {
   const float* bias;  // Added to each row, or null.
   bool accumulate;
   Segments segments{};  // Each has `depth`.
+  // Unless it is zero, B is not packed but has rows this far apart, each of whole vectors.
+  int64_t b_row_stride = 0;
+  Lookaheads* ahead = nullptr;
 };
 
 // The most columns of `MatrixLoops::multiply_thin`.
@@ -53,13 +102,14 @@ struct Matrix {
 };
 
 struct MatrixLoops {
-  int64_t tile_columns;
+  int64_t lanes, tile_columns;
   void (*multiply)(const TileRow& tiles);
   // For so few columns that `multiply` would leave most lanes idle. The vectors run along the
   // depth, so A's depth stride must be one, and B is [columns][depth]. It does not accumulate.
   void (*multiply_thin)(const TileRow& tiles);
   // Packs B into panels of `tile_columns`, `panel_stride` apart. The last is padded with zeros.
   void (*pack)(Matrix b, int64_t depth, int64_t columns, float* packed, int64_t panel_stride);
+  void (*copy_rows)(Region from, float* to, int64_t to_stride);
   // to[j][i] = from[i][j]
   void (*transpose)(const float* from, int64_t from_stride, float* to, int64_t to_stride,
                     int64_t rows, int64_t columns);
