@@ -19,7 +19,7 @@ from torch import nn
 
 import onnxtrain
 from op_cases import CASES, RMS_EPSILON, Case
-from run import TUNED_ALLOCATOR
+from systems import TUNED_ALLOCATOR
 
 # Both are read at start-up. OpenMP's threads would otherwise spin for 200 ms after PyTorch's turn,
 # on a core that the other system needs.

@@ -1,77 +1,86 @@
-"""Times training steps beside PyTorch, and large matrix products beside the machine's peak."""
+"""Times a training step of seven workloads beside PyTorch, JAX and ORT Training."""
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
+import chart
+from files import ROOT, Files
+from prepare import prepared
+from race import Outcome, add_options, parse_options, race
+from systems import OURS, SYSTEMS, System
+from tables import figure, print_failures, print_table, ratio, step_times
 from workloads import WORKLOADS
 
-# With these, glibc keeps freed memory and uses huge pages, which can speed PyTorch up a lot.
-TUNED_ALLOCATOR = {
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": "17179869184",
-    "MALLOC_TOP_PAD_": "268435456",
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
-}
-CONTENDERS = [("onnxtrain", {}), ("pytorch", {}), ("pytorch", TUNED_ALLOCATOR)]
+README_CHART = ROOT / "docs" / "speed.svg"
 
 
-def output_of(command: list[Any], environment: dict[str, str] | None = None) -> Any:
-    variables = os.environ | (environment or {})
-    return json.loads(subprocess.check_output([str(part) for part in command], env=variables))
+def speed_row(name: str, outcome: Outcome, systems: list[System], peak: float) -> dict[str, str]:
+    row = {"Workload": name} | step_times(outcome, systems) | {"Speed-up": ratio(outcome.speed_up)}
+    if ours := outcome.ours:
+        gflops = Files(name).facts().flops / ours.milliseconds / 1e6
+        row["Share of peak"] = f"{gflops / peak:.0%}"
+        row["First step, ms"] = figure(ours.first_step_milliseconds)
+    return row
 
 
-def compare(workload: str, folder: Path, options: argparse.Namespace) -> tuple[float, float]:
-    """Our step time, and PyTorch's under whichever allocator suits it better."""
-    for dropout in (False, True):
-        batch = WORKLOADS[workload].export(folder / f"{workload}-{dropout}.onnx", dropout)
-    np.savez(folder / f"{workload}.npz", *batch)
+def memory_row(name: str, outcome: Outcome) -> dict[str, str]:
+    row = {"Workload": name}
+    row |= {f"{s.title}, MB": f"{r.peak_megabytes:.0f}" for s, r in outcome.results.items()}
+    if outcome.ours and outcome.peers:
+        leanest = min(result.peak_megabytes for result in outcome.peers.values())
+        row["Of the leanest peer"] = f"{outcome.ours.peak_megabytes / leanest:.2f}"
+    return row
 
-    def worker(system: str) -> list[Any]:
-        script = Path(__file__).with_name("worker.py")
-        return [sys.executable, script, system, workload, folder, "--threads", options.threads]
 
-    ours, theirs = output_of(worker("onnxtrain")), output_of(worker("pytorch"))
-    np.testing.assert_allclose(ours, theirs, rtol=1e-3, err_msg=f"{workload}: the losses differ")
-    rounds = [
+def print_report(outcomes: dict[str, Outcome], systems: list[System], threads: int) -> None:
+    matmul = json.loads(subprocess.check_output(["matmul_bench", str(threads)]))
+    peak = matmul["peak"]
+    rows = [speed_row(name, outcome, systems, peak) for name, outcome in outcomes.items()]
+    speed_ups = [outcome.speed_up for outcome in outcomes.values()]
+    if all(speed_ups):
+        mean = statistics.geometric_mean(speed_ups)
+        rows.append({"Workload": "Geometric mean", "Speed-up": ratio(mean)})
+    print_table(rows)
+    print_table([memory_row(name, outcome) for name, outcome in outcomes.items()])
+    share = f"Share of the peak of {peak:.0f}"
+    print_table(
         [
-            output_of([*worker(system), "--seconds", options.seconds], variables)
-            for system, variables in CONTENDERS
+            {"Product": name, "GFLOP/s": f"{speed:.0f}", share: f"{speed / peak:.0%}"}
+            for name, speed in matmul["products"].items()
         ]
-        for _ in range(options.rounds)
-    ]
-    own, *peers = map(statistics.median, zip(*rounds, strict=True))
-    return own, min(peers)
+    )
+    print_failures(outcomes)
+
+
+def read_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", choices=WORKLOADS, help="by default, all")
+    parser.add_argument("--systems", nargs="+", choices=SYSTEMS, help="by default, all")
+    parser.add_argument("--chart", type=Path, help="a run of everything draws docs/speed.svg")
+    add_options(parser, rounds=5, seconds=0.6)
+    options = parse_options(parser)
+    if not (options.chart or options.workloads or options.systems or options.avx2):
+        options.chart = README_CHART
+    possible = [name for name, s in SYSTEMS.items() if s.can_hold_to_avx2 or not options.avx2]
+    options.systems = options.systems or possible
+    if impossible := set(options.systems) - set(possible):
+        parser.error(f"--avx2 does not apply to {', '.join(sorted(impossible))}")
+    return options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"from {', '.join(WORKLOADS)}")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=2, help="for each system in each round")
-    options = parser.parse_args()
-    if unknown := set(options.workloads) - set(WORKLOADS):
-        parser.error(f"unknown workloads: {', '.join(unknown)}")
-
-    print("| Workload | onnxtrain, ms | PyTorch eager, ms | Speed-up |\n|-|-|-|-|")
-    with tempfile.TemporaryDirectory() as folder:
-        for workload in options.workloads or WORKLOADS:
-            ours, theirs = compare(workload, Path(folder), options)
-            print(f"| {workload} | {ours:.3g} | {theirs:.3g} | {theirs / ours:.2f}x |", flush=True)
-
-    matmul = output_of(["matmul_bench", options.threads])
-    print(f"\n| Product | GFLOP/s | Share of the peak of {matmul['peak']:.0f} |\n|-|-|-|")
-    for name, speed in matmul["products"].items():
-        print(f"| {name} | {speed:.0f} | {speed / matmul['peak']:.0%} |")
+    options = read_options()
+    systems = [SYSTEMS[name] for name in options.systems]
+    outcomes = {n: race(prepared(n), systems, options) for n in options.workloads or WORKLOADS}
+    print_report(outcomes, systems, options.threads)
+    if any(OURS in outcome.failures for outcome in outcomes.values()):
+        sys.exit(1)
+    if options.chart and all(outcome.speed_up for outcome in outcomes.values()):
+        chart.draw(outcomes, options.threads, options.chart)
 
 
 if __name__ == "__main__":

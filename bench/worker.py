@@ -1,74 +1,73 @@
-"""Times one system on one workload, in a process of its own, and prints the result as JSON."""
+"""Runs one system on one workload, in a process of its own.
+
+It reads a request from each line of its input and answers with a line of JSON. It imports only
+the system that it runs, so that its memory is that system's.
+"""
 
 import argparse
+import importlib
 import json
-import statistics
+import os
+import re
+import sys
 import time
+import traceback
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-Step = Callable[[], float]
-
-
-def onnxtrain_step(workload: str, folder: Path, threads: int, dropout: bool) -> Step:
-    import numpy as np
-
-    import onnxtrain
-
-    batch = list(np.load(folder / f"{workload}.npz").values())
-    trainer = onnxtrain.Trainer(folder / f"{workload}-{dropout}.onnx", threads=threads)
-    return lambda: trainer.train_step(*batch)
+from files import Files, Task
 
 
-def pytorch_step(workload: str, folder: Path, threads: int, dropout: bool) -> Step:
-    import torch
-
-    from workloads import WORKLOADS
-
-    torch.set_flush_denormal(True)  # Before the threads start, so that they inherit it.
-    torch.set_num_threads(threads)
-    model, (*inputs, labels) = WORKLOADS[workload].model_and_batch(dropout)
-    if inputs[0].ndim == 4:
-        model = model.to(memory_format=torch.channels_last)
-        inputs[0] = inputs[0].contiguous(memory_format=torch.channels_last)
-    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
-
-    def step() -> float:
-        optimizer.zero_grad()
-        loss = torch.nn.functional.cross_entropy(model(*inputs), labels)
-        loss.backward()
-        optimizer.step()
-        return loss.item()
-
-    return step
+def peak_megabytes() -> float:
+    kibibytes = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
+    return int(kibibytes) * 1024 / 1e6
 
 
-SYSTEMS = {"onnxtrain": onnxtrain_step, "pytorch": pytorch_step}
-
-
-def median_milliseconds(step: Step, seconds: float) -> float:
-    times: list[float] = []
+def run_steps(step: Callable[[], float], steps: int, seconds: float) -> dict[str, Any]:
+    """Takes at least `steps` steps, and goes on for at least `seconds`."""
+    losses, times = [], []
     deadline = time.perf_counter() + seconds
-    while len(times) < 5 or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        step()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1000
+    while (start := time.perf_counter()) < deadline or len(times) < steps:
+        loss = step()
+        times.append(1000 * (time.perf_counter() - start))
+        if len(losses) < steps:
+            losses.append(loss)
+    return {"losses": losses, "times": times, "peak_megabytes": peak_megabytes()}
+
+
+def serve(options: argparse.Namespace, answer: Callable[[dict[str, Any]], None]) -> None:
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.threads])
+    system = importlib.import_module(options.module)
+    files = Files(options.workload)
+    task = Task(files, files.facts(), files.batch(), options.threads, options.dropout)
+    start = time.perf_counter()
+    step = system.open_step(task)
+    answer({"opening_milliseconds": 1000 * (time.perf_counter() - start)})
+    for request in sys.stdin:
+        answer(run_steps(step, **json.loads(request)))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("system", choices=SYSTEMS)
+    parser.add_argument("module", help="has open_step(task)")
     parser.add_argument("workload")
-    parser.add_argument("folder", type=Path)
     parser.add_argument("--threads", type=int, required=True)
-    parser.add_argument("--seconds", type=float, help="without it: no dropout, and no timing")
+    parser.add_argument("--dropout", action="store_true")
     options = parser.parse_args()
 
-    timed = options.seconds is not None
-    step = SYSTEMS[options.system](options.workload, options.folder, options.threads, timed)
-    losses = [step() for _ in range(2)]
-    print(json.dumps(median_milliseconds(step, options.seconds) if timed else losses))
+    # Whatever a library prints must not mix with the answers.
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+
+    def answer(message: dict[str, Any]) -> None:
+        print(json.dumps(message), file=answers, flush=True)
+
+    try:
+        serve(options, answer)
+    except Exception as error:  # A peer that cannot train a model is a result.
+        traceback.print_exc()
+        answer({"error": f"{type(error).__name__}: {error}"})
 
 
 if __name__ == "__main__":

@@ -37,6 +37,8 @@ class Workload:
 
     def export(self, path: Path, with_dropout: bool) -> None:
         model, (*inputs, _) = self.model_and_batch(with_dropout)
+        if self.export_options.get("exporter") == "dynamo" and not self.dropout:
+            model.eval()  # It cannot export a BatchNorm that trains.
         models.export(model, inputs, path, self.axes, **self.export_options)
 
 
