@@ -69,7 +69,7 @@ def conv(scope: Scope, x: Array, stride: int = 1) -> Array:
 
 
 def depthwise_conv(scope: Scope, x: Array, stride: int) -> Array:
-    """As nine shifted products, because XLA's gradients of a grouped convolution are far slower."""
+    """As nine shifted products, because XLA's gradients of a grouped convolution are slower."""
     _, height, width, _ = x.shape
     padded = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
     return sum(

@@ -7,6 +7,8 @@ import onnx
 from system_ort import skip_training_package_init
 
 PYTORCH_ADAM_MODE = 0
+# ORT's gradients fail without these optional outputs, which the exporter leaves out.
+OUTPUTS_FOR_GRADIENTS = {"LayerNormalization": ["mean", "inverse_deviation"], "Dropout": ["mask"]}
 
 
 def flatten_logits(model: onnx.ModelProto) -> None:
@@ -16,6 +18,13 @@ def flatten_logits(model: onnx.ModelProto) -> None:
         model.graph.node.append(onnx.helper.make_node("Flatten", [logits.name], ["rows"], axis=2))
         shape = ["tokens", "classes"]
         logits.CopyFrom(onnx.helper.make_tensor_value_info("rows", onnx.TensorProto.FLOAT, shape))
+
+
+def add_optional_outputs(model: onnx.ModelProto) -> None:
+    for node in model.graph.node:
+        if len(node.output) == 1:
+            names = OUTPUTS_FOR_GRADIENTS.get(node.op_type, [])
+            node.output.extend([f"{node.output[0]}/{name}" for name in names])
 
 
 def main(path: str, *trainable: str) -> None:
@@ -31,10 +40,11 @@ def main(path: str, *trainable: str) -> None:
 
     model = onnx.load(path)
     flatten_logits(model)
+    add_optional_outputs(model)
     artifacts.generate_artifacts(
         model,
         requires_grad=list(trainable),
-        frozen_params=[t.name for t in model.graph.initializer if "running_" in t.name],
+        frozen_params=[t.name for t in model.graph.initializer if t.name not in trainable],
         loss=artifacts.LossType.CrossEntropyLoss,
         optimizer=PyTorchAdamW(eps=1e-8, weight_decay=1e-2),
     )

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import shutil
 from dataclasses import asdict
 from importlib.metadata import version
@@ -16,11 +17,22 @@ from wide_workloads import ALL_WORKLOADS
 from workloads import WORKLOADS, Workload
 
 CHECKED_STEPS = 3
-SOURCES = ("tests/python/models.py", "bench/*workloads.py", "bench/flops.py", "bench/prepare.py")
+# What is on disk is made again when one of these changes.
+SOURCES = (
+    "tests/python/models.py",
+    "bench/flops.py",
+    "bench/ort_artifacts.py",
+    "bench/prepare.py",
+    "bench/wide_models.py",
+    "bench/wide_workloads.py",
+    "bench/workloads.py",
+)
+
+logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It lists the absent torchvision's ops.
 
 
 def digest_of_sources() -> str:
-    texts = [path.read_text() for pattern in SOURCES for path in sorted(ROOT.glob(pattern))]
+    texts = [(ROOT / path).read_text() for path in SOURCES]
     versions = [torch.__version__, version("transformers")]
     return hashlib.sha256("".join(texts + versions).encode()).hexdigest()
 

@@ -1,19 +1,22 @@
 """Checks the systems' losses on one workload, and then times them in alternating rounds."""
 
 import argparse
-import math
 import os
 import statistics
 import sys
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from files import Files
+from prepare import CHECKED_STEPS
 from process import CannotTrainError, Turn, Worker
 from systems import HELD_TO_AVX2, OURS, System
 
-# One for each checked step. AdamW magnifies the rounding errors of small gradients.
-LOSS_TOLERANCES = 1e-4, 1e-2, 5e-2
+# A loss may differ by a share of its value, and by a share of how far the updates have moved it,
+# because AdamW magnifies the rounding errors of small gradients.
+VALUE_TOLERANCE, MOVEMENT_TOLERANCE = 1e-4, 0.05
 FEWEST_STEPS = 3  # In a turn.
 FAR_BEHIND = 1.5  # A peer that takes this many times the fastest peer's time gets no more turns.
 
@@ -83,14 +86,14 @@ def parse_options(parser: argparse.ArgumentParser) -> argparse.Namespace:
 
 def check_losses(losses: list[float], files: Files) -> None:
     expected = files.facts().reference_losses
-    for loss, reference, tolerance in zip(losses, expected, LOSS_TOLERANCES, strict=True):
-        if not math.isclose(loss, reference, rel_tol=tolerance):
-            raise CannotTrainError(f"its losses are {losses}, and PyTorch's are {expected}")
+    movement = np.abs(np.diff(expected, prepend=expected[0])).cumsum()
+    if not np.allclose(losses, expected, VALUE_TOLERANCE, MOVEMENT_TOLERANCE * movement):
+        raise CannotTrainError(f"its losses are {losses}, and PyTorch's are {expected}")
 
 
 def check_without_dropout(system: System, files: Files, threads: int) -> None:
     with Worker(system, files, threads, allow_dropout=False) as worker:
-        check_losses(worker.take_turn(len(LOSS_TOLERANCES)).losses, files)
+        check_losses(worker.take_turn(CHECKED_STEPS).losses, files)
 
 
 class Race:
@@ -114,7 +117,7 @@ class Race:
     def warmed_up(self, system: System, allocator: str) -> Entrant:
         worker = Worker(system, self.files, self.options.threads, allocator)
         self.workers.enter_context(worker)
-        first = worker.take_turn(len(LOSS_TOLERANCES))
+        first = worker.take_turn(CHECKED_STEPS)
         if not self.files.facts().dropout:
             check_losses(first.losses, self.files)
         return Entrant(system, worker, worker.opening_milliseconds + first.times[0])

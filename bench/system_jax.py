@@ -69,7 +69,8 @@ def train_step(
     model: Callable[..., Array], dropout: float, state: State, frozen: Arrays, batch: list[Array]
 ) -> tuple[State, Array]:
     def loss_of(weights: Arrays) -> tuple[Array, Arrays]:
-        scope = Scope(weights | state.statistics | frozen, jax.random.key(state.count), dropout)
+        key = jax.random.key(state.count, impl="rbg")  # Faster than the default generator.
+        scope = Scope(weights | state.statistics | frozen, key, dropout)
         return cross_entropy(model(scope, *batch[:-1]), batch[-1]), scope.new_statistics
 
     (loss, statistics), gradients = jax.value_and_grad(loss_of, has_aux=True)(state.weights)

@@ -41,8 +41,6 @@ def open_step(task: Task) -> Callable[[], float]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = task.threads
     options.add_session_config_entry("session.set_denormal_as_zero", "1")
-    # The model and the optimizer each have threads, and the idle ones must yield their cores.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
     state = api.CheckpointState.load_checkpoint(folder / "checkpoint")
     module = api.Module(folder / "training_model.onnx", state, session_options=options)
     optimizer = api.Optimizer(folder / "optimizer_model.onnx", module)
