@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from fnmatch import fnmatch
 
 from prepare import prepared
 from race import add_options, parse_options, race
@@ -14,12 +15,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, epilog=f"The cases are {', '.join(WIDE_WORKLOADS)}."
     )
-    parser.add_argument("words", nargs="*", help="time only the cases with one in their name")
+    parser.add_argument("cases", nargs="*", default=["*"], help="names, or patterns as '*-eval'")
     add_options(parser, rounds=3, seconds=0.3)
     options = parse_options(parser)
-    names = [name for name in WIDE_WORKLOADS if any(w in name for w in options.words or [""])]
-    if not names:
-        parser.error(f"no case matches. {parser.epilog}")
+    names = [name for name in WIDE_WORKLOADS if any(fnmatch(name, p) for p in options.cases)]
+    if unknown := [p for p in options.cases if not any(fnmatch(name, p) for name in names)]:
+        parser.error(f"no case matches {', '.join(unknown)}. {parser.epilog}")
 
     systems = [OURS, EAGER]
     outcomes = {name: race(prepared(name), systems, options) for name in names}
