@@ -14,6 +14,7 @@ std::shared_ptr<const Schedule> compile(const Graph& graph, const Target& target
   std::unique_ptr<Graph> step =
       decompose(graph, [&](const Node& node) { return !target.has_kernel(node); });
   step = place_copies(*fuse(*recompute(*step)), target);
+  step = form_pipelines(*step, target);
   verify(*step);
   return std::make_shared<const Schedule>(std::move(step), target);
 }

@@ -32,9 +32,7 @@ bool limit_instruction_set() {
 
 class CpuBackend final : public Backend {
  public:
-  explicit CpuBackend(int threads) : pool_(threads) {
-    for (const KernelRule& rule : all_rules()) rules_[&rule.op()] = &rule;
-  }
+  explicit CpuBackend(int threads) : pool_(threads) {}
 
   bool has_kernel(const Node& node) const override { return rule_for(node) != nullptr; }
 
@@ -47,6 +45,11 @@ class CpuBackend final : public Backend {
     const KernelRule* rule = rule_for(node);
     return rule != nullptr && rule->may_overwrite != nullptr &&
            rule->may_overwrite(node, output, input);
+  }
+
+  Streaming streaming(const Node& node) const override {
+    const KernelRule* rule = rule_for(node);
+    return rule != nullptr && rule->streaming != nullptr ? rule->streaming(node) : Streaming::kNone;
   }
 
   Kernel prepare(const Signature& signature) override {
@@ -63,18 +66,22 @@ class CpuBackend final : public Backend {
   void copy(const void* from, void* to, int64_t bytes) override { std::memcpy(to, from, bytes); }
 
  private:
-  const KernelRule* rule_for(const Node& node) const {
-    const auto found = rules_.find(node.op);
-    if (found == rules_.end()) return nullptr;
-    const KernelRule* rule = found->second;
-    return rule->any_dtype || node.inputs[0].dtype() == DType::kFloat32 ? rule : nullptr;
-  }
-
   ThreadPool pool_;
-  std::unordered_map<const Op*, const KernelRule*> rules_;
 };
 
 }  // namespace
+
+const KernelRule* rule_for(const Node& node) {
+  static const auto by_op = [] {
+    std::unordered_map<const Op*, const KernelRule*> rules;
+    for (const KernelRule& rule : all_rules()) rules[&rule.op()] = &rule;
+    return rules;
+  }();
+  const auto found = by_op.find(node.op);
+  if (found == by_op.end()) return nullptr;
+  const KernelRule* rule = found->second;
+  return rule->any_dtype || node.inputs[0].dtype() == DType::kFloat32 ? rule : nullptr;
+}
 
 bool add_kernels(std::initializer_list<KernelRule> rules) {
   all_rules().insert(all_rules().end(), rules);

@@ -3,10 +3,9 @@
 #include <cstring>
 #include <numeric>
 
-#include "cpu/accumulate.h"
 #include "cpu/fused_program.h"
 #include "cpu/kernels.h"
-#include "cpu/tasks.h"
+#include "cpu/stage.h"
 #include "ops/elementwise.h"
 #include "ops/reduce.h"
 
@@ -28,12 +27,13 @@ std::vector<bool> scalar_inputs(const Signature& signature) {
   return is_scalar;
 }
 
-class FusedKernel {
+class FusedStage final : public Stage {
  public:
-  FusedKernel(const Signature& signature, ThreadPool& pool)
+  // `pixel` counts the elements that are never split.
+  FusedStage(const Signature& signature, int64_t pixel)
       : program_(signature, scalar_inputs(signature)),
         total_(element_count(signature.dims)),
-        tasks_(pool, 0, 0) {
+        pixel_(std::max<int64_t>(pixel, 1)) {
     const Graph& body = *signature.attrs().body;
     const Shape dense = dense_strides(signature.dims);
     for (size_t i = 0; i < signature.inputs.size(); ++i) {
@@ -49,26 +49,30 @@ class FusedKernel {
     choose_blocks(signature);
     for (Input& input : inputs_) choose_access(input);
     place_results(body);
-    const int64_t work = total_ * (std::ssize(body.nodes()) - std::ssize(scalars_));
-    const bool long_sums = !sums_.empty() && cuts_rows();
-    tasks_ = Tasks(pool, ceil_div(total_, kShortRow), work, long_sums ? 1 : 4);
+    sizes_.pixels = ceil_div(total_, pixel_);
+    sizes_.work = total_ * (std::ssize(body.nodes()) - std::ssize(scalars_));
+    if (!sums_.empty() && row_ > kLongestBlock) sizes_.tasks_per_thread = 1;
   }
 
-  int64_t scratch_bytes() const { return tasks_.count() * task_bytes_; }
-
-  void operator()(Buffers buffers, std::byte* scratch) const {
-    tasks_.run([&](Range strips, int64_t task) {
-      std::byte* own = scratch + task * task_bytes_;
-      begin_task(buffers, own);
-      run_range(buffers, {strips.begin * kShortRow, std::min(total_, strips.end * kShortRow)}, own);
-      for (const Array& sum : sums_) fold_rows(reinterpret_cast<float*>(own + sum.place));
-    });
-    for (const Array& sum : sums_) {
-      float* total = buffers.out<float>(sum.index);
-      std::memcpy(total, scratch + sum.place, float_bytes(row_));
-      for (int64_t task = 1; task < tasks_.count(); ++task)
-        add_(total, reinterpret_cast<float*>(scratch + task * task_bytes_ + sum.place), row_);
+  void begin_task(const Context& context) const override {
+    for (const Input& input : inputs_) {
+      if (input.access != Access::kRepeating) continue;
+      input.walk.copy(context.buffers.in(input.index), context.own + input.place, input.width, 0, repeating_length());
     }
+    for (const Array& sum : sums_) std::memset(context.own + sum.place, 0, float_bytes(periodic_length_));
+  }
+
+  void run(const Context& context, Range pixels) const override {
+    run_range(context.buffers, {pixels.begin * pixel_, std::min(total_, pixels.end * pixel_)}, context.own);
+  }
+
+  void end_task(const Context& context) const override {
+    for (const Array& sum : sums_) fold_rows(reinterpret_cast<float*>(context.own + sum.place));
+  }
+
+  void finish(const Context& context, int64_t tasks) const override {
+    for (const Array& sum : sums_)
+      std::copy_n(add_up(context, tasks, sum.place, row_), row_, context.buffers.out<float>(sum.index));
   }
 
  private:
@@ -131,7 +135,7 @@ class FusedKernel {
   int64_t repeating_length() const { return cuts_rows() ? block_ : std::min(periodic_length_, total_); }
 
   int64_t reserve(int64_t bytes) {
-    return std::exchange(task_bytes_, task_bytes_ + round_up(bytes, kAlignment));
+    return std::exchange(sizes_.own_bytes, sizes_.own_bytes + round_up(bytes, kAlignment));
   }
 
   void place_results(const Graph& body) {
@@ -152,14 +156,6 @@ class FusedKernel {
       if (const int slot = program_.slot_of(value); slot >= 0)
         temporaries_.push_back({.value = value, .place = first + slot * slot_bytes});
     }
-  }
-
-  void begin_task(Buffers buffers, std::byte* own) const {
-    for (const Input& input : inputs_) {
-      if (input.access != Access::kRepeating) continue;
-      input.walk.copy(buffers.in(input.index), own + input.place, input.width, 0, repeating_length());
-    }
-    for (const Array& sum : sums_) std::memset(own + sum.place, 0, float_bytes(periodic_length_));
   }
 
   void run_range(Buffers buffers, Range range, std::byte* own) const {
@@ -205,20 +201,25 @@ class FusedKernel {
   FusedProgram program_;
   std::vector<Input> inputs_;
   std::vector<Array> scalars_, outputs_, sums_, temporaries_;
-  int64_t total_;
+  int64_t total_, pixel_;
   int64_t row_ = 1;     // The length of the sums, or else of the shortest contiguous run.
   int64_t period_ = 1;  // A multiple of the row.
   int64_t block_ = 1;
   int64_t periodic_length_ = 1;
-  int64_t task_bytes_ = 0;
-  Accumulate add_{ops::kAdd};
-  Tasks tasks_;
 };
 
 Kernel prepare(const Signature& signature, ThreadPool& pool) {
-  FusedKernel kernel(signature, pool);
-  const int64_t scratch_bytes = kernel.scratch_bytes();
-  return {std::move(kernel), scratch_bytes};
+  return run_alone(std::make_shared<FusedStage>(signature, kShortRow), pool);
+}
+
+// Images have at least three axes, and channels last.
+Streaming streaming(const Node& node) {
+  const Dims& shape = node.attrs.dims;
+  return shape.size() > 2 && shape.back().is_constant() && !shape.end()[-2].is(1) ? Streaming::kPixels : Streaming::kNone;
+}
+
+StagePointer make_stage(const Signature& signature) {
+  return std::make_shared<FusedStage>(signature, signature.dims.back());
 }
 
 // A block of an output is written when its op runs, so the input must not be read after that.
@@ -230,7 +231,7 @@ bool may_overwrite(const Node& node, int output, int input) {
 }
 
 const bool kAdded =
-    add_kernels({{ONNXTRAIN_FOR_OP(kFused), prepare, true, kAllInputs, may_overwrite}});
+    add_kernels({{ONNXTRAIN_FOR_OP(kFused), prepare, true, kAllInputs, may_overwrite, streaming, make_stage}});
 
 }  // namespace
 }  // namespace onnxtrain::cpu

@@ -5,17 +5,19 @@
 #include <cstdlib>
 #include <numeric>
 
+#include "cpu/packed_product.h"
+
 namespace onnxtrain::cpu {
 namespace {
 
 int64_t knob(const char* n, int64_t d) { const char* v = std::getenv(n); return v ? atoi(v) : d; }
 const int64_t kDeepInPlace = knob("K_DEEP", 768);
-const int64_t kDeepGathered = knob("K_DEEPG", 256);
+const int64_t kDeepGathered = knob("K_DEEPG", 384);
 const int64_t kBudget = knob("K_BUDGET", 10);
 const int64_t kAhead = knob("K_AHEAD", 3);
 const int64_t kLateTiles = knob("K_LATE", 16);
 const int64_t kFewRows = knob("K_FEW", 24);
-const int64_t kWholeInPlace = knob("K_WHOLE", 128);
+const int64_t kWholeInPlace = knob("K_WHOLE", 1024);
 
 // The rows of A that are gathered at once, if they lie down its columns. They are whole vectors.
 constexpr int64_t kGatheredRows = 48;
@@ -44,13 +46,6 @@ int64_t depth_of_blocks(int64_t depth, LeftAccess access) {
   const int64_t most = access == LeftAccess::kInPlace ? kDeepInPlace : kDeepGathered;
   if (depth <= most) return std::max<int64_t>(depth, 1);
   return padded_floats(ceil_div(depth, ceil_div(depth, most)));
-}
-
-Region region_of(Matrix whole, Range rows, Range columns) {
-  const float* first = whole.from(rows.begin, columns.begin).data;
-  if (whole.column_stride == 1) return {first, rows.size(), columns.size(), whole.row_stride};
-  if (whole.row_stride == 1) return {first, columns.size(), rows.size(), whole.column_stride};
-  return {};
 }
 
 }  // namespace
@@ -105,7 +100,7 @@ class Gemm::Worker {
     if (!whole) return operands_.pack_right(block.batch, block.depth, block.columns, packed_);
     const Matrix b = whole->from(block.depth.begin, block.columns.begin);
     if (b.column_stride == 1 && b.row_stride > 0 && tiles.columns % loops.lanes == 0 &&
-        (block.rows.size() <= kFewRows || b.row_stride <= kWholeInPlace)) {
+        (block.rows.size() <= kFewRows || b.row_stride % kWholeInPlace != 0)) {
       tiles.b = b.data;
       tiles.b_row_stride = b.row_stride;
     } else {

@@ -77,14 +77,20 @@ class Groups {
   Tasks tasks_;
 };
 
+void sum_columns(const RowLoops& loops, const Part& part, const float* g) {
+  std::fill_n(part.sums, part.columns.width, 0.0F);
+  std::fill_n(part.products, part.columns.width, 0.0F);
+  loops.column_sums(part.columns, g, part.sums, part.products);
+}
+
 void normalize(const Groups& groups, const RowLoops& loops, const Part& part, float epsilon,
                Buffers buffers) {
   std::fill_n(part.center, part.columns.width, 0.0F);
-  loops.column_sums(part.columns, nullptr, part.sums, part.products);
+  sum_columns(loops, part, nullptr);
   groups.for_each_group(part, [&](int64_t first, int64_t) {
     std::fill_n(part.center + first, groups.width(), groups.mean(part.sums + first));
   });
-  loops.column_sums(part.columns, nullptr, part.sums, part.products);
+  sum_columns(loops, part, nullptr);
   groups.for_each_group(part, [&](int64_t first, int64_t index) {
     // The second sweep also finds the rounding error of the first.
     const float error = groups.mean(part.sums + first);
@@ -108,7 +114,7 @@ void differentiate(const Groups& groups, const RowLoops& loops, const Part& part
   groups.for_each_group(part, [&](int64_t first, int64_t index) {
     std::fill_n(part.center + first, groups.width(), buffers.in<float>(3)[index]);
   });
-  loops.column_sums(part.columns, g, part.sums, part.products);
+  sum_columns(loops, part, g);
   groups.for_each_group(part, [&](int64_t first, int64_t index) {
     const float inverse_deviation = buffers.in<float>(4)[index];
     for (int64_t c = first; c < first + groups.width(); ++c) {

@@ -5,6 +5,8 @@
 
 namespace onnxtrain::cpu {
 
+class Stage;
+
 // A tuned kernel. Where there is none, a primitive runs its plain loop and a composite is
 // decomposed.
 struct KernelRule {
@@ -15,10 +17,16 @@ struct KernelRule {
   // How many leading inputs may have any strides.
   int strided_inputs = 0;
   bool (*may_overwrite)(const Node& node, int output, int input) = nullptr;
+  // For a kernel that can be part of a pipeline.
+  Streaming (*streaming)(const Node& node) = nullptr;
+  std::shared_ptr<const Stage> (*make_stage)(const Signature& signature) = nullptr;
 };
 
 // Adds rules to the back end's table. Call it to initialise a constant at namespace scope.
 bool add_kernels(std::initializer_list<KernelRule> rules);
+
+// The rule that serves a node, or null.
+const KernelRule* rule_for(const Node& node);
 
 // For `KernelRule::op`. Ops in other files may not exist yet when a rule is added.
 #define ONNXTRAIN_FOR_OP(name) []() -> const Op& { return ops::name; }

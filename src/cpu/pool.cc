@@ -69,7 +69,7 @@ Kernel prepare_max_unpool(const Signature& signature, ThreadPool& pool) {
 
 template <bool kTransposed>
 Kernel prepare_sums(const Signature& signature, ThreadPool& pool) {
-  return prepare_depthwise(signature, kTransposed, pool);
+  return run_alone(depthwise_stage(signature, kTransposed), pool);
 }
 
 const bool kAdded = add_kernels({

@@ -21,32 +21,62 @@ Range taps_inside(const Patches& patches, int axis, int64_t place) {
 
 }  // namespace
 
-TapSweep::TapSweep(const std::vector<Stencil>& stencils, int64_t images, Widths widths,
-                   ThreadPool& pool)
-    : widths_(widths), tasks_(pool, 0, 0) {
-  int64_t work = 0;
-  for (const Stencil& stencil : stencils) {
-    const Patches& patches = stencil.patches;
+TapSweep::TapSweep(std::vector<Stencil> stencils, Widths widths)
+    : stencils_(std::move(stencils)), widths_(widths) {
+  for (size_t i = 0; i < stencils_.size(); ++i) {
+    const Patches& patches = stencils_[i].patches;
     Range previous;
     for (int64_t place = 0; place < patches.grid[2]; ++place) {
       const Range taps = taps_inside(patches, 2, place);
       if (place == 0 || taps.begin != previous.begin || taps.end != previous.end)
-        parts_.push_back({stencil, {place, place}});
-      ++parts_.back().pixels.end;
+        parts_.push_back({i, {place, place}});
+      ++parts_.back().places.end;
       previous = taps;
     }
-    const Triple lines{patches.grid[0], patches.grid[1], ceil_div(patches.grid[2], kLongestRun)};
-    std::ranges::transform(lines_, lines, lines_.begin(), std::ranges::max);
     const int64_t taps = WindowSizes::volume(patches.taps);
     most_taps_ = std::max(most_taps_, padded_floats(taps));
-    work +=
-        images * WindowSizes::volume(patches.grid) * (patches.pixel_stride * taps + widths.result);
+    work_ += WindowSizes::volume(patches.grid) * (patches.pixel_stride * taps + widths.result);
   }
-  tasks_ = Tasks(pool, images * WindowSizes::volume(lines_), work);
 }
 
-TapRun TapSweep::run_at(const Part& part, const Triple& place, int64_t* offsets) const {
-  const Stencil& stencil = part.stencil;
+Range TapSweep::reach(Range results) const {
+  const Triple& result = stencils_[0].result;
+  const Triple& image = stencils_[0].patches.image;
+  const int64_t first = results.begin / result[2];
+  const int64_t last = (results.end - 1) / result[2];
+  Range lines{image[1], 0};
+  for (const Stencil& stencil : stencils_) {
+    const Patches& patches = stencil.patches;
+    const int64_t step = stencil.pixel_step[1];
+    const int64_t top = -floor_div(stencil.first_pixel[1] - first % result[1], step);
+    const int64_t bottom = floor_div(last % result[1] - stencil.first_pixel[1], step);
+    lines.begin = std::min(lines.begin, first_pixel(patches, 1, top));
+    lines.end = std::max(lines.end, first_pixel(patches, 1, bottom) + (patches.taps[1] - 1) * patches.dilations[1] + 1);
+  }
+  const int64_t begin = first / result[1] * image[1] + std::max<int64_t>(lines.begin, 0);
+  const int64_t end = last / result[1] * image[1] + std::min(lines.end, image[1]);
+  return {begin * image[2], std::max(begin, end) * image[2]};
+}
+
+int64_t TapSweep::locate(const Part& part, Range within, Triple& place) const {
+  const Stencil& stencil = stencils_[part.stencil];
+  for (const int axis : {0, 1}) {
+    if (stencil.pixel_step[axis] == 1) continue;
+    if (place[axis] % stencil.pixel_step[axis] != stencil.first_pixel[axis]) return 0;
+    place[axis] /= stencil.pixel_step[axis];
+  }
+  if (within.begin <= 0 && within.end >= stencil.result[2]) {
+    place[2] = part.places.begin;
+    return part.places.size();
+  }
+  const auto first_from = [&](int64_t pixel) {
+    return -floor_div(stencil.first_pixel[2] - pixel, stencil.pixel_step[2]);
+  };
+  place[2] = std::max(part.places.begin, first_from(within.begin));
+  return std::min(part.places.end, first_from(within.end)) - place[2];
+}
+
+TapRun TapSweep::run_at(const Stencil& stencil, const Triple& place, int64_t pixels, int64_t* offsets) const {
   const Patches& p = stencil.patches;
   const int64_t channels = p.pixel_stride;
   const auto pixel = [&](int axis, int64_t tap) {
@@ -68,7 +98,7 @@ TapRun TapSweep::run_at(const Part& part, const Triple& place, int64_t* offsets)
   return {.x_offsets = offsets,
           .weight_offsets = weight_offsets,
           .taps = count,
-          .pixels = std::min(part.pixels.end - place[2], kLongestRun),
+          .pixels = pixels,
           .channels = channels,
           .x_step = p.strides[2] * channels,
           .y_step = stencil.pixel_step[2] * widths_.result};

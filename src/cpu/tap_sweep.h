@@ -13,51 +13,52 @@ class TapSweep {
     int64_t result, tap;
   };
 
-  TapSweep(const std::vector<Stencil>& stencils, int64_t images, Widths widths, ThreadPool& pool);
+  TapSweep(std::vector<Stencil> stencils, Widths widths);
 
-  int64_t tasks() const { return tasks_.count(); }
-  int64_t scratch_bytes() const { return tasks() * 2 * most_taps_ * int64_t{sizeof(int64_t)}; }
+  // For each image, as `Tasks` counts it.
+  int64_t work() const { return work_; }
+  int64_t scratch_bytes() const { return 2 * most_taps_ * int64_t{sizeof(int64_t)}; }
 
-  // Calls visit(run, offset of its image, offset of its first result, task), on all threads.
+  // The pixels that these results read. Both are counted across the batch, and windows are flat.
+  Range reach(Range results) const;
+
+  // Calls visit(run, offset of its image, offset of its first result) for these results.
   template <class Visit>
-  void for_each_run(std::byte* scratch, const Visit& visit) const {
-    tasks_.run([&](Range lines, int64_t task) {
-      int64_t* offsets = reinterpret_cast<int64_t*>(scratch) + task * 2 * most_taps_;
-      if (lines.size() == 0) return;
-      GridCursor line(lines_, lines.begin);
-      for (int64_t left = lines.size(); left > 0; --left, line.advance()) {
-        for (const Part& part : parts_) {
-          const Patches& patches = part.stencil.patches;
-          const Triple place{line.place[0], line.place[1],
-                             part.pixels.begin + line.place[2] * kLongestRun};
-          if (place[0] >= patches.grid[0] || place[1] >= patches.grid[1] ||
-              place[2] >= part.pixels.end)
-            continue;
-          visit(run_at(part, place, offsets),
-                line.image * ops::WindowSizes::volume(patches.image) * patches.pixel_stride,
-                part.stencil.result_pixel(line.image, place) * widths_.result, task);
-        }
+  void for_each_run(Range results, std::byte* scratch, const Visit& visit) const {
+    if (results.size() == 0) return;
+    const Triple& sizes = stencils_[0].result;
+    GridCursor line({sizes[0], sizes[1], 1}, results.begin / sizes[2]);
+    for (int64_t first = results.begin / sizes[2] * sizes[2]; first < results.end; first += sizes[2], line.advance()) {
+      const Range within{results.begin - first, results.end - first};
+      for (const Part& part : parts_) {
+        const Stencil& stencil = stencils_[part.stencil];
+        Triple place = line.place;
+        const int64_t count = locate(part, within, place);
+        if (count <= 0) continue;
+        visit(run_at(stencil, place, count, reinterpret_cast<int64_t*>(scratch)),
+              line.image * ops::WindowSizes::volume(stencil.patches.image) * stencil.patches.pixel_stride,
+              stencil.result_pixel(line.image, place) * widths_.result);
       }
-    });
+    }
   }
 
  private:
-  // Long lines are cut, so that threads can share a single one.
-  static constexpr int64_t kLongestRun = 256;
-
   // The places along the last axis of one stencil that have the same taps inside the image.
   struct Part {
-    Stencil stencil;
-    Range pixels;
+    size_t stencil;
+    Range places;
   };
 
-  TapRun run_at(const Part& part, const Triple& place, int64_t* offsets) const;
+  // Turns a line of the result into the part's first place among the pixels `within` that line.
+  // Gives the number of such places.
+  int64_t locate(const Part& part, Range within, Triple& place) const;
+  TapRun run_at(const Stencil& stencil, const Triple& place, int64_t pixels, int64_t* offsets) const;
 
+  std::vector<Stencil> stencils_;
   Widths widths_;
   std::vector<Part> parts_;
-  Triple lines_{1, 1, 1};
   int64_t most_taps_ = 0;
-  Tasks tasks_;
+  int64_t work_ = 0;
 };
 
 }  // namespace onnxtrain::cpu

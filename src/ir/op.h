@@ -102,8 +102,8 @@ struct Op {
   // For a view: it needs a dense input, and shows all of it in the same order.
   bool keeps_order = false;
 
-  // For an op made of matrix products: its floating-point operations. Profiles count one for each
-  // element of any other op's outputs.
+  // For an op made of matrix products: its floating-point operations. Any other op counts one for
+  // each element of its first output.
   double (*flops)(const Signature& signature) = nullptr;
 
   // Applies the op to made-up operands.
@@ -139,6 +139,8 @@ struct Surprise : std::exception {
 };
 
 inline bool is_leaf(const Node& node) { return node.op == &kInput || node.op == &kConstant; }
+
+double flops_of(const Signature& signature);
 
 // The signature of a node whose inputs and outputs are dense.
 Signature dense_signature(const Node& node, const Binding& binding);

@@ -4,6 +4,13 @@
 
 namespace onnxtrain {
 
+// Whether a kernel can run on a few pixels of its images at a time.
+enum class Streaming : uint8_t {
+  kNone,
+  kPixels,   // It reads only those pixels.
+  kWindows,  // It reads the lines around them too, from its first input.
+};
+
 // What the passes and the planner need to know about a back end.
 class Target {
  public:
@@ -17,6 +24,8 @@ class Target {
 
   // Whether an output may take the place of a dense input of the same size that nothing else needs.
   virtual bool may_overwrite(const Node& node, int output, int input) const = 0;
+
+  virtual Streaming streaming(const Node& node) const = 0;
 };
 
 }  // namespace onnxtrain

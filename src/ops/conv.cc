@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "ops/checks.h"
+#include "ops/movement.h"
 #include "ops/reduce.h"
 
 namespace onnxtrain::ops {
@@ -72,6 +73,23 @@ void evaluate_weight_grad(const Signature& signature, Buffers buffers) {
   });
 }
 
+Value pad_lines(const Values& inputs, const Attrs& attrs, const Type& /*type*/) {
+  const Value x = inputs[0];
+  Window window = Window::from(attrs);
+  if (!x.dim(-1).is_constant() || x.dim(-1).hint() > kFewChannels || window.groups > 1 || window.rank() == 0 ||
+      window.dilations.back() > 1) {
+    return {};
+  }
+  const Dim before = std::exchange(window.padding.back(), 0);
+  if (!before.is_constant() || before.hint() <= 0) return {};
+  window.input.back() = max(window.input.back() + before,
+                            (window.output.back() - 1) * window.strides.back() + window.kernel.back());
+  Dims starts(x.rank());
+  starts.end()[-2] = before;
+  const Value padded = pad(x, starts, window.input_shape(x.dim(0), x.dim(-1)), Shape(x.rank(), 1));
+  return conv(padded, inputs[1], inputs.size() > 2 ? inputs[2] : Value(), window);
+}
+
 double conv_flops(const Layout& weights, const Layout& y) {
   return product_flops(y.size() / std::max<int64_t>(y.shape.back(), 1), weights.size());
 }
@@ -122,6 +140,7 @@ const Op& kConv = define({
           return gradients;
         },
     .evaluate = evaluate_conv,
+    .simplify = pad_lines,
     .flops = [](const Signature& s) { return conv_flops(s.inputs[1], s.outputs[0]); },
     .example = [](Sampler& s) -> Values {
       const ConvSample sample(s);

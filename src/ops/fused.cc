@@ -1,20 +1,25 @@
 #include "ops/fused.h"
 
 namespace onnxtrain::ops {
+namespace {
 
-const Op& kFused = define({
-    .name = "fused",
-    .infer =
-        [](const Values&, const Attrs& attrs) {
-          Types types;
-          for (const Value output : attrs.body->outputs) types.push_back(output.type());
-          return types;
-        },
-    .flops =
-        [](const Signature& signature) {
-          const size_t members = signature.attrs().body->nodes().size() - signature.inputs.size();
-          return static_cast<double>(element_count(signature.dims)) * static_cast<double>(members);
-        },
-});
+Types infer_from_body(const Values& /*inputs*/, const Attrs& attrs) {
+  Types types;
+  for (const Value output : attrs.body->outputs) types.push_back(output.type());
+  return types;
+}
+
+double body_flops(const Signature& signature) {
+  double total = 0;
+  for (const Node& node : signature.attrs().body->nodes()) {
+    if (node.op != &kInput) total += flops_of(dense_signature(node, *signature.binding));
+  }
+  return total;
+}
+
+}  // namespace
+
+const Op& kFused = define({.name = "fused", .infer = infer_from_body, .flops = body_flops});
+const Op& kPipeline = define({.name = "pipeline", .infer = infer_from_body, .flops = body_flops});
 
 }  // namespace onnxtrain::ops

@@ -10,4 +10,11 @@ namespace onnxtrain::ops {
 // in the body reads a sum. dims: the shape.
 extern const Op& kFused;
 
+// Kernels that take turns on a few lines of their images, so that what passes between them stays in
+// the cache and is never whole.
+//
+// body: nodes that the target can stream. None reads another's sum over the pixels, and what one
+// reads through windows is an input or comes from a kFused node that does nothing else.
+extern const Op& kPipeline;
+
 }  // namespace onnxtrain::ops

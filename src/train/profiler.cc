@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "ops/fused.h"
 
 namespace onnxtrain {
 namespace {
@@ -23,12 +24,6 @@ double total_bytes(const std::vector<Layout>& layouts) {
   return std::transform_reduce(layouts.begin(), layouts.end(), 0.0, std::plus(), distinct_bytes);
 }
 
-double flops_of(const Signature& signature) {
-  const Op& op = *signature.node->op;
-  return op.flops != nullptr ? op.flops(signature)
-                             : static_cast<double>(signature.outputs[0].size());
-}
-
 // The largest few, in their own order.
 std::string shapes_of(const std::vector<Layout>& layouts, size_t most) {
   Shape order = axis_range(0, std::ssize(layouts));
@@ -40,17 +35,23 @@ std::string shapes_of(const std::vector<Layout>& layouts, size_t most) {
   return join(shapes, " ");
 }
 
+std::string members_of(const Graph& body) {
+  constexpr size_t kMostNamed = 6;
+  std::vector<std::string> names;
+  for (const Node& node : body.nodes()) {
+    if (node.op != &kInput) names.emplace_back(node.op->name);
+  }
+  return names.size() > kMostNamed ? text("{} ops", names.size()) : join(names, " ");
+}
+
 Profile::Kernel describe(const Signature& signature) {
   constexpr std::array kPhases = {"forward", "backward", "update"};
   const Node& node = *signature.node;
   Profile::Kernel kernel{std::string(node.op->name), kPhases[static_cast<int>(node.phase)],
                          node.origin ? *node.origin : ""};
-  if (node.attrs.body) {
-    const size_t members = node.attrs.body->nodes().size() - node.inputs.size();
-    kernel.shapes = text("{}, {} op{}", to_string(signature.dims), members, members > 1 ? "s" : "");
-  } else {
-    kernel.shapes = text("{} -> {}", shapes_of(signature.inputs, 2), shapes_of(signature.outputs, 1));
-  }
+  kernel.shapes = node.op == &ops::kFused ? to_string(signature.dims)
+                                          : text("{} -> {}", shapes_of(signature.inputs, 2), shapes_of(signature.outputs, 1));
+  if (node.attrs.body) kernel.shapes += text(" ({})", members_of(*node.attrs.body));
   return kernel;
 }
 

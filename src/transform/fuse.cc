@@ -1,11 +1,11 @@
 #include <algorithm>
-#include <unordered_map>
 #include <utility>
 
 #include "ir/rewrite.h"
 #include "ops/fused.h"
 #include "ops/random.h"
 #include "ops/reduce.h"
+#include "transform/outline.h"
 #include "transform/passes.h"
 
 // Nodes are visited in order. A group stays open, and can grow, until something outside it reads
@@ -115,36 +115,7 @@ class Fuser {
     if (id == kNoGroup || groups_[id].members.empty()) return;
     Group group = std::exchange(groups_[id], {});
     std::ranges::sort(group.members, {}, &Node::id);
-
-    auto body = std::make_shared<Graph>(graph_.axes());
-    std::unordered_map<int, Value> inside;
-    std::unordered_map<int, int> inside_uses;
-    Values inputs;
-    for (const Node* member : group.members) {
-      Values operands;
-      for (const Value input : member->inputs) {
-        if (!inside.contains(input.id())) {
-          inside[input.id()] = body->add_input("", input.type());
-          inputs.push_back(copy_[input]);
-        }
-        operands.push_back(inside[input.id()]);
-        ++inside_uses[input.id()];
-      }
-      inside[member->first_value] =
-          body->append(*member->op, operands, member->attrs, member->types).output();
-    }
-
-    Values escaping;
-    for (const Node* member : group.members) {
-      if (uses_[member->first_value] == inside_uses[member->first_value]) continue;
-      escaping.push_back(member->output());
-      body->outputs.push_back(inside[member->first_value]);
-    }
-    copy_.stand_in_for(*group.members.back());
-    const Attrs attrs{.dims = group.shape, .body = body};
-    const Node& fused =
-        copy_.graph().append(ops::kFused, inputs, attrs, ops::kFused.infer(inputs, attrs));
-    for (int i = 0; i < std::ssize(escaping); ++i) copy_.set(escaping[i], fused.output(i));
+    outline(copy_, group.members, uses_, ops::kFused, group.shape);
   }
 
   const Graph& graph_;

@@ -32,4 +32,7 @@ std::unique_ptr<Graph> fuse(const Graph& graph);
 // Copies each strided view that a kernel, or the caller, needs dense.
 std::unique_ptr<Graph> place_copies(const Graph& graph, const Target& target);
 
+// Gathers neighbouring kernels that the target can stream into kPipeline nodes.
+std::unique_ptr<Graph> form_pipelines(const Graph& graph, const Target& target);
+
 }  // namespace onnxtrain

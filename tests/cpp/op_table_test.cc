@@ -20,7 +20,7 @@ std::vector<std::string> ops_with_examples() {
   std::vector<std::string> names;
   for (const Op& op : op_table()) {
     if (&op != &kInput && &op != &kConstant && &op != &kSizes && &op != &kAssume &&
-        &op != &ops::kFused)
+        &op != &ops::kFused && &op != &ops::kPipeline)
       names.emplace_back(op.name);
   }
   return names;

@@ -167,8 +167,6 @@ void rms_norm_grad(NormRow row, const float* g, float gain, float* dx, float* ds
 void column_sums(const Columns& given, const float* g, float* sums, float* products) {
   constexpr int64_t kRowsAtOnce = 8;
   const Columns c = given;  // A copy, which the stores cannot alias.
-  std::fill_n(sums, c.width, 0.0F);
-  std::fill_n(products, c.width, 0.0F);
   for (int64_t first = 0; first < c.rows; first += kRowsAtOnce) {
     const int64_t last = std::min(c.rows, first + kRowsAtOnce);
     for_each_vector(c.width, [=](auto lanes) HWY_ATTR {

@@ -1,0 +1,213 @@
+#include <cstdlib>
+#include "cpu/kernels.h"
+#include "cpu/stage.h"
+#include "ops/conv.h"
+#include "ops/fused.h"
+#include "ops/norm.h"
+
+// The images are cut into chunks that fit in the L2 cache, and all the stages run on one chunk before
+// the next. An array that only passes between them holds just that chunk, in the thread's own memory.
+namespace onnxtrain::cpu {
+namespace {
+
+int64_t knob(const char* n, int64_t d) { const char* v = std::getenv(n); return v ? atoi(v) : d; }
+constexpr size_t kMostArguments = 256;
+
+class Pipeline {
+ public:
+  Pipeline(const Signature& signature, ThreadPool& pool)
+      : pool_(&pool), arrays_(signature.attrs().body->value_count()) {
+    const Graph& body = *signature.attrs().body;
+    for (int i = 0; i < std::ssize(body.inputs()); ++i) arrays_[body.inputs()[i].id()].input = i;
+    for (int i = 0; i < std::ssize(body.outputs); ++i) arrays_[body.outputs[i].id()].output = i;
+    for (const Node& node : body.nodes()) {
+      if (node.op != &kInput) add_member(node, signature);
+    }
+    choose_chunks();
+    place_arrays();
+  }
+
+  int64_t scratch_bytes() const { return stage_bytes_ + pool_->threads() * thread_bytes_; }
+
+  void operator()(Buffers buffers, std::byte* scratch) const {
+    for_each_stage(buffers, scratch, 0, [](const Stage& stage, const Stage::Context& context) { stage.prepare(context); });
+    pool_->run(tasks_, [&](int64_t task, int thread) {
+      for_each_stage(buffers, scratch, task, [](const Stage& stage, const Stage::Context& context) { stage.begin_task(context); });
+      const Range chunks = part_of(chunks_, tasks_, task);
+      for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk)
+        run_chunk(buffers, scratch, {task, chunk, scratch + stage_bytes_ + thread * thread_bytes_});
+      for_each_stage(buffers, scratch, task, [](const Stage& stage, const Stage::Context& context) { stage.end_task(context); });
+    });
+    for_each_stage(buffers, scratch, 0, [&](const Stage& stage, const Stage::Context& context) { stage.finish(context, tasks_); });
+  }
+
+ private:
+  // One of the body's values: an input, an output or else local.
+  struct Array {
+    int input = -1, output = -1;
+    int maker = -1;  // Which member.
+    int64_t pixel_bytes = 0;
+    int64_t place = 0;  // In a thread's memory.
+
+    bool is_local() const { return input < 0 && output < 0; }
+  };
+  struct Member {
+    const Node* node;
+    StagePointer stage;
+    int64_t line;  // The pixels that chunks are multiples of.
+    int64_t scratch_at = 0;
+    // If windows read what it makes: all those that read it, which decide the pixels that it makes.
+    std::vector<int> readers{};
+  };
+  struct Turn {
+    int64_t task = 0, chunk = 0;
+    std::byte* locals = nullptr;
+  };
+  using Arguments = std::array<void*, kMostArguments>;
+
+  static bool reads_windows(const Node& node) {
+    return rule_for(node)->streaming(node) == Streaming::kWindows;
+  }
+
+  void add_member(const Node& node, const Signature& whole) {
+    Signature signature = dense_signature(node, *whole.binding);
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      Array& array = arrays_[node.inputs[i].id()];
+      if (array.input >= 0) signature.inputs[i] = whole.inputs[array.input];
+    }
+    const auto note = [&](Value value, const Layout& layout) {
+      if (layout.rank() < 3) return;
+      arrays_[value.id()].pixel_bytes = layout.shape.back() * static_cast<int64_t>(size_of(layout.dtype));
+    };
+    for (const Value output : node.outputs()) {
+      arrays_[output.id()].maker = static_cast<int>(members_.size());
+      note(output, signature.outputs[output.index()]);
+    }
+    const Shape& images = node.op == &ops::kFused           ? signature.dims
+                          : node.op == &ops::kConvWeightGrad ? signature.inputs[1].shape
+                          : node.op == &ops::kMoments        ? signature.inputs[0].shape
+                                                             : signature.outputs[0].shape;
+    members_.push_back({&node, rule_for(node)->make_stage(signature), std::max<int64_t>(images.end()[-2], 1)});
+    bytes_ += images_bytes(signature);
+  }
+
+  // The bytes that a member brings into the cache: what it writes, and what it is first to read.
+  int64_t images_bytes(const Signature& signature) {
+    int64_t bytes = 0;
+    for (const Layout& output : signature.outputs) bytes += output.byte_size();
+    for (size_t i = 0; i < signature.inputs.size(); ++i) {
+      const Value input = signature.node->inputs[i];
+      if (input.is(kInput) && std::ranges::count(counted_, input) == 0) bytes += signature.inputs[i].byte_size();
+      counted_.push_back(input);
+    }
+    return bytes;
+  }
+
+  void choose_chunks() {
+    const bool has_windows = std::ranges::any_of(members_, [](const Member& m) { return reads_windows(*m.node); });
+    int64_t lines = 1;
+    int64_t work = 0;
+    int64_t tasks_per_thread = 4;
+    for (Member& member : members_) {
+      const Stage::Sizes& sizes = member.stage->sizes();
+      if (!has_windows) member.line = 2 * kTileRows;
+      lines = std::max(lines, ceil_div(sizes.pixels, member.line));
+      work += sizes.work;
+      tasks_per_thread = std::min(tasks_per_thread, sizes.tasks_per_thread);
+    }
+    tasks_ = Tasks(*pool_, lines, work, tasks_per_thread).count();
+    chunks_ = std::min(round_up(std::max<int64_t>(ceil_div(bytes_, has_windows ? knob("K_WCHUNK", 768) << 10 : knob("K_CHUNK", 384) << 10), 1), tasks_), lines);
+  }
+
+  void place_arrays() {
+    for (const Member& reader : members_) {
+      const Array& source = arrays_[reader.node->inputs[0].id()];
+      if (source.maker < 0 || !reads_windows(*reader.node)) continue;
+      Member& maker = members_[source.maker];
+      maker.readers.clear();
+      for (int i = 0; i < std::ssize(members_); ++i) {
+        if (std::ranges::count(members_[i].node->inputs, maker.node->output()) > 0) maker.readers.push_back(i);
+      }
+    }
+    for (Member& member : members_) {
+      member.scratch_at = std::exchange(stage_bytes_, stage_bytes_ + member.stage->scratch_bytes(tasks_));
+      int64_t most_pixels = 0;
+      for (int64_t chunk = 0; chunk < chunks_; ++chunk)
+        most_pixels = std::max(most_pixels, ranges_.emplace_back(pixels_of(member, chunk)).size());
+      for (const Value output : member.node->outputs()) {
+        Array& array = arrays_[output.id()];
+        if (!array.is_local()) continue;
+        array.place = std::exchange(thread_bytes_, thread_bytes_ + round_up(most_pixels * array.pixel_bytes, kAlignment));
+      }
+    }
+  }
+
+  Range pixels_of(const Member& member, int64_t chunk) const {
+    if (member.readers.empty()) return part_of(member.stage->sizes().pixels, chunks_, chunk, member.line);
+    Range all;
+    for (const int index : member.readers) {
+      const Member& reader = members_[index];
+      const Range own = pixels_of(reader, chunk);
+      for (size_t i = 0; own.size() > 0 && i < reader.node->inputs.size(); ++i) {
+        if (reader.node->inputs[i] != member.node->output()) continue;
+        const Range read = i == 0 ? reader.stage->reach(own) : own;
+        all = all.size() == 0 ? read : Range{std::min(all.begin, read.begin), std::max(all.end, read.end)};
+      }
+    }
+    return all;
+  }
+
+  // A local array gets the address that its first pixel would have if it were whole.
+  void* address_of(Value value, Buffers buffers, const Turn& turn) const {
+    const Array& array = arrays_[value.id()];
+    if (array.input >= 0) return buffers.inputs[array.input];
+    if (array.output >= 0) return buffers.outputs[array.output];
+    if (turn.locals == nullptr) return nullptr;
+    return turn.locals + array.place - ranges_[array.maker * chunks_ + turn.chunk].begin * array.pixel_bytes;
+  }
+
+  Stage::Context context_of(const Member& member, Buffers buffers, std::byte* scratch, const Turn& turn,
+                            Arguments& arguments) const {
+    const Node& node = *member.node;
+    void** next = arguments.data();
+    for (const Value input : node.inputs) *next++ = address_of(input, buffers, turn);
+    for (int i = 0; i < std::ssize(node.types); ++i) next[i] = address_of(node.output(i), buffers, turn);
+    return member.stage->context({arguments.data(), next}, scratch + member.scratch_at, turn.task);
+  }
+
+  template <class Visit>
+  void for_each_stage(Buffers buffers, std::byte* scratch, int64_t task, const Visit& visit) const {
+    Arguments arguments;  // NOLINT(*-member-init): filled for each member.
+    for (const Member& member : members_)
+      visit(*member.stage, context_of(member, buffers, scratch, {task}, arguments));
+  }
+
+  void run_chunk(Buffers buffers, std::byte* scratch, const Turn& turn) const {
+    Arguments arguments;  // NOLINT(*-member-init): filled for each member.
+    for (int64_t i = 0; i < std::ssize(members_); ++i) {
+      const Range pixels = ranges_[i * chunks_ + turn.chunk];
+      if (pixels.size() == 0) continue;
+      members_[i].stage->run(context_of(members_[i], buffers, scratch, turn, arguments), pixels);
+    }
+  }
+
+  ThreadPool* pool_;
+  std::vector<Array> arrays_;
+  std::vector<Member> members_;
+  std::vector<Range> ranges_;  // The pixels of each member in each chunk.
+  Values counted_;
+  int64_t bytes_ = 0;
+  int64_t tasks_ = 1, chunks_ = 1;
+  int64_t stage_bytes_ = 0, thread_bytes_ = 0;
+};
+
+Kernel prepare(const Signature& signature, ThreadPool& pool) {
+  Pipeline pipeline(signature, pool);
+  const int64_t scratch_bytes = pipeline.scratch_bytes();
+  return {std::move(pipeline), scratch_bytes};
+}
+
+const bool kAdded = add_kernels({{ONNXTRAIN_FOR_OP(kPipeline), prepare, true, kAllInputs}});
+
+}  // namespace
+}  // namespace onnxtrain::cpu

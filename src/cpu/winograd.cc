@@ -1,0 +1,240 @@
+#include "cpu/winograd.h"
+
+#include <cstdlib>
+
+#include "cpu/packed_product.h"
+#include "cpu/winograd_tiles.h"
+#include "cpu/winograd_weight_grad.h"
+#include "ops/conv.h"
+
+// For each of the 36 points, the tiles' patches times the kernels is one matrix product. The smaller
+// of those two operands is transformed whole and shared. Each task transforms its own part of the
+// other, a piece at a time, so that it never leaves the cache.
+namespace onnxtrain::cpu {
+namespace {
+
+int64_t knob(const char* n, int64_t d) { const char* v = std::getenv(n); return v ? atoi(v) : d; }
+
+class Winograd {
+ public:
+  Winograd(const Tiling& tiling, bool transposed, bool biased, ThreadPool& pool)
+      : tiling_(tiling),
+        transposed_(transposed),
+        biased_(biased),
+        pool_(&pool),
+        depth_(tiling.source.channels),
+        columns_(tiling.result.channels),
+        width_(matrix_->tile_columns),
+        panels_(ceil_div(columns_, width_)),
+        shares_kernels_(columns_ <= tiling.count()) {
+    const int64_t tiles = tiling.count();
+    const int64_t threads = pool.threads();
+    if (shares_kernels_) {
+      // Kernels that do not fit in the cache are read again for each block, which must then be long.
+      const int64_t kernel_bytes = float_bytes(kWinogradPoints * depth_ * panels_ * width_);
+      const int64_t most = kernel_bytes < (640 << 10) ? knob("K_T0", 12) : kernel_bytes < (6 << 20) ? knob("K_T1", 24) : 48;
+      blocks_ = std::min(round_up(ceil_div(tiles, most), threads), ceil_div(tiles, kTileRows));
+    } else {
+      blocks_ = std::max(ceil_div(tiles, knob("K_T2", 66)), std::min(ceil_div(threads, panels_), ceil_div(tiles, kTileRows)));
+    }
+    block_tiles_ = ceil_div(ceil_div(tiles, unit()), blocks_) * unit();
+    piece_ = shares_kernels_ ? std::min<int64_t>(depth_, 32) : std::min(depth_, block_tiles_ > 32 ? knob("K_P1", 32) : knob("K_P0", 48));
+    patch_stride_ = point_stride((shares_kernels_ ? block_tiles_ : tiles) * padded_floats(depth_));
+    kernel_stride_ = point_stride((shares_kernels_ ? panels_ * depth_ : piece_) * width_);
+    product_stride_ = point_stride(block_tiles_ * width_);
+  }
+
+  int64_t scratch_bytes() const { return float_bytes(shared_floats() + pool_->threads() * own_floats()); }
+
+  void operator()(Buffers buffers, std::byte* scratch) const {
+    auto* shared = reinterpret_cast<float*>(scratch);
+    std::fill_n(shared, padded_floats(depth_), 0.0F);
+    if (shares_kernels_) {
+      const int64_t pieces = ceil_div(depth_, piece_);
+      pool_->run(panels_ * pieces, [&](int64_t task, int thread) {
+        const Memory memory = memory_of(shared, thread);
+        const int64_t first = task % pieces * piece_;
+        transform_kernels(buffers, task / pieces, {first, std::min(depth_, first + piece_)}, memory,
+                          memory.kernels.from((task / pieces * depth_ + first) * width_));
+      });
+      pool_->run(blocks_, [&](int64_t block, int thread) { run_block(buffers, block, memory_of(shared, thread)); });
+      return;
+    }
+    Tasks(*pool_, tiling_.count(), kWinogradPoints * patch_stride_ * 2).run([&](Range tiles, int64_t) {
+      const Memory memory = memory_of(shared, 0);
+      transform_patches(buffers, tiles, memory, memory.patches.from(tiles.begin * padded_floats(depth_)));
+    });
+    pool_->run(panels_ * blocks_, [&](int64_t task, int thread) {
+      run_panel(buffers, task / blocks_, tiles_of(task % blocks_), memory_of(shared, thread));
+    });
+  }
+
+ private:
+  struct Memory {
+    float* zeros;
+    Points patches, kernels, products;
+    float* taps;  // Packed, before their transform.
+    float* discarded;
+  };
+
+  int64_t unit() const { return shares_kernels_ ? kTileRows : 1; }
+  Range tiles_of(int64_t block) const { return part_of(tiling_.count(), blocks_, block, unit()); }
+
+  int64_t shared_floats() const {
+    return padded_floats(depth_) + kWinogradPoints * (shares_kernels_ ? kernel_stride_ : patch_stride_);
+  }
+  int64_t own_floats() const {
+    return kWinogradPoints * ((shares_kernels_ ? patch_stride_ : kernel_stride_) + product_stride_) +
+           kWinogradTaps * tap_stride() + padded_floats(width_);
+  }
+  int64_t tap_stride() const { return point_stride(kPackedDepth * width_); }
+
+  Memory memory_of(float* shared, int thread) const {
+    float* whole = shared + padded_floats(depth_);
+    float* products = shared + shared_floats() + thread * own_floats();
+    float* taps = products + kWinogradPoints * product_stride_;
+    float* discarded = taps + kWinogradTaps * tap_stride();
+    float* part = discarded + padded_floats(width_);
+    return {shared, {shares_kernels_ ? part : whole, patch_stride_}, {shares_kernels_ ? whole : part, kernel_stride_},
+            {products, product_stride_}, taps, discarded};
+  }
+
+  int64_t columns_of(int64_t panel) const { return std::min(width_, columns_ - panel * width_); }
+
+  // The transposed convolution has the taps in reverse.
+  Matrix tap_weights(Buffers buffers, int64_t tap) const {
+    const float* weights = buffers.in<float>(1);
+    if (!transposed_) return {weights + tap * depth_ * columns_, columns_, 1};
+    return {weights + (kWinogradTaps - 1 - tap) * depth_ * columns_, 1, depth_};
+  }
+
+  void transform_kernels(Buffers buffers, int64_t panel, Range depth, const Memory& memory, Points points) const {
+    Square taps{};
+    for (int64_t first = depth.begin; first < depth.end; first += transposed_ ? kPackedDepth : 1) {
+      const int64_t count = transposed_ ? std::min(kPackedDepth, depth.end - first) : 1;
+      for (int64_t tap = 0; tap < kWinogradTaps; ++tap) {
+        const Matrix part = tap_weights(buffers, tap).from(first, panel * width_);
+        taps[tap] = transposed_ ? memory.taps + tap * tap_stride() : const_cast<float*>(part.data);
+        if (transposed_) matrix_->pack(part, count, columns_of(panel), taps[tap], 0);
+      }
+      loops_->from_kernel(taps, transposed_ ? count * width_ : columns_of(panel), points.from((first - depth.begin) * width_));
+    }
+  }
+
+  void transform_patches(Buffers buffers, Range tiles, const Memory& memory, Points points) const {
+    for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
+      loops_->from_patch(tiling_.patch(tile, buffers.in<float>(0), memory.zeros), depth_,
+                         points.from((tile - tiles.begin) * padded_floats(depth_)));
+    }
+  }
+
+  void write_tiles(Buffers buffers, Range tiles, int64_t panel, const Memory& memory) const {
+    const float* bias = biased_ ? buffers.in<float>(2) + panel * width_ : nullptr;
+    for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
+      loops_->to_tile(memory.products.from((tile - tiles.begin) * width_), columns_of(panel), bias,
+                      tiling_.tile(tile, buffers.out<float>() + panel * width_, memory.discarded));
+    }
+  }
+
+  TileRow tiles_for(int64_t panel, int64_t depth, Lookaheads& ahead) const {
+    return {.a_row_stride = padded_floats(depth_), .a_depth_stride = 1,
+            .columns = round_up(columns_of(panel), matrix_->lanes), .depth = depth, .ahead = &ahead};
+  }
+
+  static int64_t advances(int64_t rows, int64_t depth) {
+    return ceil_div(rows, kTileRows) * ceil_div(depth, Lookahead::kDepthPerAdvance);
+  }
+
+  // With shared kernels: all the channels of some tiles.
+  void run_block(Buffers buffers, int64_t block, const Memory& memory) const {
+    const Range tiles = tiles_of(block);
+    transform_patches(buffers, tiles, memory, memory.patches);
+    const int64_t all_advances = panels_ * kWinogradPoints * advances(tiles.size(), depth_);
+    Lookaheads ahead;
+    if (knob("K_WA", 3) & 1) ahead = {Lookahead(tiling_.patch_lines(block + 1 < blocks_ ? tiles_of(block + 1) : Range(), buffers.in<float>(0)), all_advances),
+                     Lookahead(tiling_.tile_lines(tiles, buffers.out<float>()), all_advances / panels_)};
+    for (int64_t panel = 0; panel < panels_; ++panel) {
+      TileRow product = tiles_for(panel, depth_, ahead);
+      for (int64_t point = 0; point < kWinogradPoints; ++point) {
+        product.a = memory.patches[point];
+        product.b = memory.kernels[point] + panel * depth_ * width_;
+        multiply_rows(matrix_->multiply, product, tiles.size(), {memory.products[point], width_});
+      }
+      write_tiles(buffers, tiles, panel, memory);
+    }
+  }
+
+  // With shared patches: one panel of channels of some tiles.
+  void run_panel(Buffers buffers, int64_t panel, Range tiles, const Memory& memory) const {
+    constexpr int64_t kPointsPerTap = kWinogradPoints / kWinogradTaps;
+    const bool look = knob("K_WA", 3) & 2;
+    for (int64_t first = 0; first < depth_; first += piece_) {
+      const Range depth{first, std::min(depth_, first + piece_)};
+      transform_kernels(buffers, panel, depth, memory, memory.kernels);
+      const int64_t next_panel = depth.end < depth_ ? panel : std::min(panel + 1, panels_ - 1);
+      const Range next_depth{depth.end % depth_, std::min(depth_, depth.end % depth_ + piece_)};
+      Lookaheads ahead;
+      TileRow product = tiles_for(panel, depth.size(), ahead);
+      product.accumulate = first > 0;
+      for (int64_t point = 0; point < kWinogradPoints; ++point) {
+        if (look && point % kPointsPerTap == 0) {
+          ahead[0] = {region_of(tap_weights(buffers, point / kPointsPerTap), next_depth,
+                                {next_panel * width_, next_panel * width_ + columns_of(next_panel)}),
+                      kPointsPerTap * advances(tiles.size(), depth.size())};
+        }
+        product.a = memory.patches[point] + tiles.begin * product.a_row_stride + first;
+        product.b = memory.kernels[point];
+        multiply_rows(matrix_->multiply, product, tiles.size(), {memory.products[point], width_});
+      }
+    }
+    write_tiles(buffers, tiles, panel, memory);
+  }
+
+  // So many rows of transposed taps stay in L1.
+  static constexpr int64_t kPackedDepth = 16;
+
+  const MatrixLoops* matrix_ = &matrix_loops();
+  const WinogradLoops* loops_ = &winograd_loops();
+  Tiling tiling_;
+  bool transposed_, biased_;
+  ThreadPool* pool_;
+  int64_t depth_, columns_;
+  int64_t width_, panels_;
+  bool shares_kernels_;
+  int64_t blocks_, block_tiles_;
+  int64_t piece_;  // The depth of the kernels that are transformed at once.
+  int64_t patch_stride_, kernel_stride_, product_stride_;
+};
+
+// In multiply-adds for each pair of channels. A point costs about as much to transform as to use
+// with this many channels, or tiles.
+bool gains(const Tiling& tiling) {
+  constexpr double kTransformCost = 8;
+  const auto tiles = static_cast<double>(tiling.count());
+  const double per_tile = 1.1 + kTransformCost / static_cast<double>(tiling.source.channels) +
+                          kTransformCost / static_cast<double>(tiling.result.channels);
+  const int64_t pixels = tiling.result.count * tiling.result.height * tiling.result.width;
+  return kWinogradPoints * (tiles * per_tile + kTransformCost) < static_cast<double>(kWinogradTaps * pixels);
+}
+
+}  // namespace
+
+bool suits_winograd(const ops::Window& window, int64_t input_channels, int64_t output_channels) {
+  constexpr int64_t kLeastChannels = 16;
+  return window.kernel == Shape{3, 3} && window.strides == Shape{1, 1} && window.dilations == Shape{1, 1} &&
+         window.groups == 1 && std::min(input_channels, output_channels) >= kLeastChannels;
+}
+
+std::optional<Kernel> prepare_winograd(const Signature& signature, ThreadPool& pool) {
+  const ops::WindowSizes window(signature);
+  const bool transposed = signature.node->op == &ops::kConvInputGrad;
+  const bool of_weights = signature.node->op == &ops::kConvWeightGrad;
+  const auto margin = [&](int axis) { return transposed ? 2 - window.padding[axis] : window.padding[axis]; };
+  const Tiling tiling(Images(signature.inputs[0]), Images(of_weights ? signature.inputs[1] : signature.outputs[0]), margin(1), margin(2));
+  if (!gains(tiling)) return std::nullopt;
+  if (of_weights) return prepare_winograd_weight_grad(tiling, pool);
+  const Winograd kernel(tiling, transposed, signature.inputs.size() > 2, pool);
+  return Kernel{kernel, kernel.scratch_bytes()};
+}
+
+}  // namespace onnxtrain::cpu

@@ -1,0 +1,167 @@
+#include "cpu/winograd_weight_grad.h"
+
+#include <cstdlib>
+
+#include "cpu/accumulate.h"
+#include "cpu/packed_product.h"
+#include "ops/elementwise.h"
+
+// For each of the 36 points, the gradient is a product whose depth is the tiles. They are taken in
+// rounds. With many tiles, each thread sums rounds of its own. With many channels, the threads
+// share each round and divide the weights.
+namespace onnxtrain::cpu {
+namespace {
+
+int64_t knob(const char* n, int64_t d) { const char* v = std::getenv(n); return v ? atoi(v) : d; }
+
+class WeightGrad {
+ public:
+  WeightGrad(const Tiling& tiling, ThreadPool& pool)
+      : tiling_(tiling),
+        pool_(&pool),
+        inputs_(tiling.source.channels),
+        outputs_(tiling.result.channels),
+        width_(matrix_->tile_columns),
+        panels_(ceil_div(outputs_, width_)),
+        owners_(tiling.count() >= pool.threads() * std::max(inputs_, outputs_) / knob("K_OWN", 2) ? pool.threads() : 1) {
+    const int64_t tiles = ceil_div(tiling.count(), owners_);
+    const int64_t most = shares_rounds() ? 128 : std::clamp<int64_t>(knob("K_R", 6144) / (inputs_ + outputs_), knob("K_RMIN", 48), 128);
+    rounds_ = ceil_div(tiles, most);
+    round_tiles_ = ceil_div(tiles, rounds_);
+    // With a spare cache line, since the products go down its columns.
+    patch_row_ = padded_floats(inputs_ + int64_t{inputs_ % 128 == 0});
+    patch_stride_ = point_stride(round_tiles_ * patch_row_);
+    tile_stride_ = point_stride(panels_ * round_tiles_ * width_);
+    rows_ = knob("K_ROWS", 24);
+  }
+
+  int64_t scratch_bytes() const {
+    return float_bytes(zeros_floats() + owners_ * round_floats() + (owners_ - 1) * weight_floats() +
+                       pool_->threads() * kWinogradPoints * product_stride());
+  }
+
+  void operator()(Buffers buffers, std::byte* scratch) const {
+    auto* floats = reinterpret_cast<float*>(scratch);
+    std::fill_n(floats, zeros_floats(), 0.0F);
+    if (shares_rounds()) return share_rounds(buffers, floats);
+    pool_->run(owners_, [&](int64_t owner, int thread) { own_rounds(buffers, memory_of(buffers, floats, owner, thread), owner); });
+    const int64_t size = kWinogradTaps * inputs_ * outputs_;
+    Tasks(*pool_, size, size * owners_).run([&](Range part, int64_t) {
+      for (int64_t owner = 1; owner < owners_; ++owner)
+        add_(buffers.out<float>() + part.begin, memory_of(buffers, floats, owner, 0).sums + part.begin, part.size());
+    });
+  }
+
+ private:
+  struct Memory {
+    float* zeros;
+    Points patches, tiles, products;
+    float* sums;
+  };
+
+  bool shares_rounds() const { return owners_ < pool_->threads(); }
+  int64_t zeros_floats() const { return padded_floats(std::max(inputs_, outputs_)); }
+  int64_t round_floats() const { return kWinogradPoints * (patch_stride_ + tile_stride_); }
+  int64_t weight_floats() const { return padded_floats(kWinogradTaps * inputs_ * outputs_); }
+  int64_t product_stride() const { return point_stride(rows_ * width_); }
+  int64_t columns_of(int64_t panel) const { return std::min(width_, outputs_ - panel * width_); }
+  int64_t pieces() const { return panels_ * ceil_div(inputs_, rows_); }
+  Range tiles_of(int64_t round) const { return part_of(tiling_.count(), owners_ * rounds_, round); }
+
+  Memory memory_of(Buffers buffers, float* floats, int64_t owner, int thread) const {
+    float* patches = floats + zeros_floats() + owner * round_floats();
+    float* sums = floats + zeros_floats() + owners_ * round_floats();
+    float* products = sums + (owners_ - 1) * weight_floats() + thread * kWinogradPoints * product_stride();
+    return {floats, {patches, patch_stride_}, {patches + kWinogradPoints * patch_stride_, tile_stride_},
+            {products, product_stride()}, owner == 0 ? buffers.out<float>() : sums + (owner - 1) * weight_floats()};
+  }
+
+  void share_rounds(Buffers buffers, float* floats) const {
+    for (int64_t round = 0; round < rounds_; ++round) {
+      const Range tiles = tiles_of(round);
+      Tasks(*pool_, tiles.size(), round_floats() * 2).run([&](Range part, int64_t) {
+        transform(buffers, memory_of(buffers, floats, 0, 0), tiles.begin, part);
+      });
+      pool_->run(pieces(), [&](int64_t piece, int thread) {
+        Lookaheads ahead;
+        add_piece(memory_of(buffers, floats, 0, thread), piece, tiles.size(), /*accumulate=*/round > 0, ahead, /*fetches_sums=*/true);
+      });
+    }
+  }
+
+  void own_rounds(Buffers buffers, const Memory& memory, int64_t owner) const {
+    for (int64_t round = owner * rounds_; round < (owner + 1) * rounds_; ++round) {
+      const Range tiles = tiles_of(round);
+      transform(buffers, memory, tiles.begin, {0, tiles.size()});
+      const Range next = round + 1 < (owner + 1) * rounds_ ? tiles_of(round + 1) : Range();
+      const int64_t advances = pieces() * kWinogradPoints * piece_advances(tiles.size());
+      Lookaheads ahead{Lookahead(tiling_.patch_lines(next, buffers.in<float>(0)), advances),
+                       Lookahead(tiling_.tile_lines(next, buffers.in<float>(1)), advances)};
+      for (int64_t piece = 0; piece < pieces(); ++piece)
+        add_piece(memory, piece, tiles.size(), /*accumulate=*/round > owner * rounds_, ahead, /*fetches_sums=*/false);
+    }
+  }
+
+  // `part` counts from the round's first tile.
+  void transform(Buffers buffers, const Memory& memory, int64_t first_tile, Range part) const {
+    for (int64_t i = part.begin; i < part.end; ++i) {
+      loops_->from_patch(tiling_.patch(first_tile + i, buffers.in<float>(0), memory.zeros), inputs_,
+                         memory.patches.from(i * patch_row_));
+      for (int64_t panel = 0; panel < panels_; ++panel) {
+        loops_->from_tile(tiling_.tile(first_tile + i, buffers.in<float>(1) + panel * width_, memory.zeros),
+                          columns_of(panel), memory.tiles.from((panel * round_tiles_ + i) * width_));
+      }
+    }
+  }
+
+  int64_t piece_advances(int64_t tiles) const {
+    return rows_ / kTileRows * ceil_div(tiles, Lookahead::kDepthPerAdvance);
+  }
+
+  // A piece is some input channels by a panel of output channels.
+  void add_piece(const Memory& memory, int64_t piece, int64_t tiles, bool accumulate, Lookaheads& ahead, bool fetches_sums) const {
+    constexpr int64_t kPointsPerTap = kWinogradPoints / kWinogradTaps;
+    const int64_t panel = piece / ceil_div(inputs_, rows_);
+    const int64_t first = piece % ceil_div(inputs_, rows_) * rows_;
+    const int64_t rows = std::min(rows_, inputs_ - first);
+    const auto sums_of = [&](int64_t tap, int64_t row) {
+      return memory.sums + (tap * inputs_ + first + row) * outputs_ + panel * width_;
+    };
+    TileRow product{.a_row_stride = 1, .a_depth_stride = patch_row_,
+                    .columns = round_up(columns_of(panel), matrix_->lanes), .depth = tiles, .ahead = &ahead};
+    for (int64_t point = 0; point < kWinogradPoints; ++point) {
+      if (fetches_sums && point % kPointsPerTap == 0) {
+        ahead[0] = {{sums_of(point / kPointsPerTap, 0), rows, columns_of(panel), outputs_}, kPointsPerTap * piece_advances(tiles)};
+      }
+      product.a = memory.patches[point] + first;
+      product.b = memory.tiles[point] + panel * round_tiles_ * width_;
+      multiply_rows(matrix_->multiply, product, rows, {memory.products[point], width_});
+    }
+    Square taps{};
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t tap = 0; tap < kWinogradTaps; ++tap) taps[tap] = sums_of(tap, row);
+      loops_->to_kernel(memory.products.from(row * width_), columns_of(panel), accumulate, taps);
+    }
+  }
+
+  const MatrixLoops* matrix_ = &matrix_loops();
+  const WinogradLoops* loops_ = &winograd_loops();
+  Accumulate add_{ops::kAdd};
+  Tiling tiling_;
+  ThreadPool* pool_;
+  int64_t inputs_, outputs_;
+  int64_t width_, panels_;
+  int64_t owners_;  // The threads that have rounds and sums of their own, or one.
+  int64_t rounds_, round_tiles_;
+  int64_t patch_row_, patch_stride_, tile_stride_;
+  int64_t rows_;
+};
+
+}  // namespace
+
+Kernel prepare_winograd_weight_grad(const Tiling& tiling, ThreadPool& pool) {
+  const WeightGrad kernel(tiling, pool);
+  return {kernel, kernel.scratch_bytes()};
+}
+
+}  // namespace onnxtrain::cpu

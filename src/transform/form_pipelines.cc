@@ -1,0 +1,120 @@
+#include <algorithm>
+
+#include "ir/op.h"
+#include "ops/conv.h"
+#include "ops/fused.h"
+#include "ops/norm.h"
+#include "transform/outline.h"
+#include "transform/passes.h"
+
+// Neighbouring kernels that stream form a run. It ends where something needs one of its results
+// whole. Small nodes that do not depend on it go ahead of it.
+namespace onnxtrain {
+namespace {
+
+// Each member's arrays take a share of the cache.
+constexpr size_t kMostMembers = 8;
+
+using Members = std::span<const Node* const>;
+
+// The pixels that a streaming node writes, as opposed to its sums over them.
+bool is_image(Value output) {
+  const Node& node = output.node();
+  if (node.op == &ops::kFused) return identical(output.shape(), node.attrs.dims);
+  return node.op != &ops::kMoments && node.op != &ops::kConvWeightGrad;
+}
+
+// Whether a streaming node reads this input pixel by pixel, and not whole.
+bool is_streamed(const Node& node, size_t input) {
+  if (node.op == &ops::kFused) return identical(node.inputs[input].shape(), node.attrs.dims);
+  return input == 0 || node.op == &ops::kConvWeightGrad;
+}
+
+class Pipeliner {
+ public:
+  Pipeliner(const Graph& graph, const Target& target)
+      : graph_(graph), target_(target), copy_(graph), uses_(use_counts(graph)) {}
+
+  std::unique_ptr<Graph> run() {
+    for (const Node& node : graph_.nodes()) {
+      if (node.op == &kInput) continue;
+      const bool streams = target_.streaming(node) != Streaming::kNone;
+      if (streams ? !can_join(node) : !can_go_ahead(node)) end_run();
+      if (streams) {
+        run_.push_back(&node);
+      } else {
+        keep(node);
+      }
+    }
+    end_run();
+    return copy_.finish();
+  }
+
+ private:
+  static bool is_among(Value value, Members members) {
+    return std::ranges::count(members, &value.node()) > 0;
+  }
+
+  bool is_in_phase(const Node& node) const { return run_.empty() || is_leaf(node) || run_[0]->phase == node.phase; }
+
+  bool can_join(const Node& node) const {
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (is_among(node.inputs[i], run_) && !(is_image(node.inputs[i]) && is_streamed(node, i)))
+        return false;
+    }
+    return is_in_phase(node) && run_.size() < kMostMembers;
+  }
+
+  bool can_go_ahead(const Node& node) const {
+    const auto is_small = [](const Type& type) {
+      return std::ranges::count_if(type.shape, [](Dim size) { return !size.is(1); }) <= 2;
+    };
+    return is_in_phase(node) &&
+           (node.op->view != nullptr || std::ranges::all_of(node.types, is_small)) &&
+           std::ranges::none_of(node.inputs, [&](Value input) { return is_among(input, run_); });
+  }
+
+  void keep(const Node& node) {
+    copy_.stand_in_for(node);
+    copy_.set(node, copy_.graph().append(*node.op, copy_[node.inputs], node.attrs, node.types).outputs());
+  }
+
+  // Windows overlap, so what makes their pixels must be free to make some twice.
+  bool can_repeat(const Node& node, Members members) const {
+    if (node.op != &ops::kFused || node.types.size() > 1) return false;
+    int64_t reads = 0;
+    for (const Node* member : members) reads += std::ranges::count(member->inputs, node.output());
+    return reads == uses_[node.first_value] &&
+           std::ranges::none_of(node.inputs, [&](Value input) { return is_among(input, members); });
+  }
+
+  void emit(Members members) {
+    for (const Node* member : members) {
+      if (target_.streaming(*member) != Streaming::kWindows) continue;
+      const auto source = std::ranges::find(members, &member->inputs[0].node());
+      if (source == members.end() || can_repeat(**source, members)) continue;
+      emit({members.begin(), source + 1});
+      return emit({source + 1, members.end()});
+    }
+    const auto is_conv = [](const Node* node) { return node->op != &ops::kFused && node->op != &ops::kMoments; };
+    if (members.size() > 1 && std::ranges::any_of(members, is_conv))
+      return outline(copy_, members, uses_, ops::kPipeline);
+    for (const Node* member : members) keep(*member);
+  }
+
+  void end_run() { emit(std::exchange(run_, {})); }
+
+  const Graph& graph_;
+  const Target& target_;
+  GraphCopy copy_;
+  std::vector<int> uses_;
+  std::vector<const Node*> run_;
+};
+
+}  // namespace
+
+std::unique_ptr<Graph> form_pipelines(const Graph& graph, const Target& target) {
+  return Pipeliner(graph, target).run();
+}
+
+}  // namespace onnxtrain
