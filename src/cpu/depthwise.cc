@@ -37,7 +37,8 @@ class Depthwise final : public ChannelSweep {
     const Buffers buffers = context.buffers;
     const float* weights = inputs_ > 1 ? buffers.in<float>(1) : nullptr;
     const float* bias = inputs_ > 2 ? buffers.in<float>(2) : nullptr;
-    sweep_.for_each_run(pixels, context.own, [&](const TapRun& run, int64_t x, int64_t y) {
+    sweep_.for_each_run(pixels, context.own, [&](TapRun run, int64_t x, int64_t y) {
+ run.ahead = context.ahead;
       loops_->depthwise(run, buffers.in<float>(0) + x, weights, bias, buffers.out<float>() + y);
     });
   }
@@ -59,7 +60,8 @@ class DepthwiseWeightGrad final : public ChannelSweep {
 
   void run(const Context& context, Range pixels) const override {
     const Buffers buffers = context.buffers;
-    sweep_.for_each_run(pixels, context.own + float_bytes(padded_floats(size_)), [&](const TapRun& run, int64_t x, int64_t y) {
+    sweep_.for_each_run(pixels, context.own + float_bytes(padded_floats(size_)), [&](TapRun run, int64_t x, int64_t y) {
+ run.ahead = context.ahead;
       loops_->depthwise_weight_grad(run, buffers.in<float>(0) + x, buffers.in<float>(1) + y, context.own_floats());
     });
   }

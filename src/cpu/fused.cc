@@ -63,7 +63,7 @@ class FusedStage final : public Stage {
   }
 
   void run(const Context& context, Range pixels) const override {
-    run_range(context.buffers, {pixels.begin * pixel_, std::min(total_, pixels.end * pixel_)}, context.own);
+    run_range(context, {pixels.begin * pixel_, std::min(total_, pixels.end * pixel_)});
   }
 
   void end_task(const Context& context) const override {
@@ -158,7 +158,9 @@ class FusedStage final : public Stage {
     }
   }
 
-  void run_range(Buffers buffers, Range range, std::byte* own) const {
+  void run_range(const Context& context, Range range) const {
+ const Buffers buffers = context.buffers;
+ std::byte* own = context.own;
     FusedProgram::Blocks blocks;  // NOLINT(*-member-init): those that the program reads are set.
     blocks[0] = nullptr;          // Stands for the operands that an op does not have.
     for (const Array& scalar : scalars_)
@@ -172,7 +174,7 @@ class FusedStage final : public Stage {
       for (const Array& output : outputs_)
         blocks[output.value] = buffers.out(output.index) + position * output.width;
       for (const Array& sum : sums_) blocks[sum.value] = own + sum.place + float_bytes(phase);
-      program_.run(blocks, position, count);
+      program_.run(blocks, position, count, context.ahead);
     }
   }
 

@@ -139,7 +139,7 @@ FusedProgram::FusedProgram(const Signature& signature, std::vector<bool> is_scal
   Compiler(*this, signature, std::move(is_scalar)).run();
 }
 
-void FusedProgram::run(const Blocks& blocks, int64_t position, int64_t count) const {
+void FusedProgram::run(const Blocks& blocks, int64_t position, int64_t count, Lookahead* ahead) const {
   for (const Instruction& instruction : instructions_) {
     if (instruction.loop != nullptr) {
       const auto [a, b, c] = instruction.operands;
@@ -148,7 +148,7 @@ void FusedProgram::run(const Blocks& blocks, int64_t position, int64_t count) co
     } else if (instruction.draw >= 0) {
       draw(instruction, blocks, position, count);
     } else {
-      chain_->run({&steps_[instruction.first_step], instruction.step_count}, blocks.data(), count);
+      chain_->run({&steps_[instruction.first_step], instruction.step_count}, blocks.data(), count, ahead);
     }
   }
 }

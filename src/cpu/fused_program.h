@@ -27,7 +27,7 @@ class FusedProgram {
   bool needs_block(int value) const { return needs_block_[value]; }
 
   // The blocks hold the `count` elements from `position` on.
-  void run(const Blocks& blocks, int64_t position, int64_t count) const;
+  void run(const Blocks& blocks, int64_t position, int64_t count, Lookahead* ahead) const;
 
  private:
   class Compiler;

@@ -19,8 +19,8 @@ const int64_t kLateTiles = knob("K_LATE", 16);
 const int64_t kFewRows = knob("K_FEW", 24);
 const int64_t kWholeInPlace = knob("K_WHOLE", 1024);
 
-// The rows of A that are gathered at once, if they lie down its columns. They are whole vectors.
-constexpr int64_t kGatheredRows = 48;
+// Whole tiles, and whole vectors for an A that is gathered down its columns.
+constexpr int64_t kRowsAtOnce = 48;
 
 // Fewer multiply-adds than this are done sooner than another thread could help.
 constexpr int64_t kLeastSharedWork = 1 << 18;
@@ -88,30 +88,30 @@ class Gemm::Worker {
   }
 
   Range first_rows(Range rows) const {
-    const int64_t most = gemm_.access_ == LeftAccess::kGatherColumns ? kGatheredRows : kTileRows;
+    const int64_t most = gemm_.access_ == LeftAccess::kGatherRows ? 2 * kTileRows : kRowsAtOnce;
     return {rows.begin, std::min(rows.end, rows.begin + most)};
   }
 
-  // Packing pays only if B's rows lie far apart and many rows of A use them.
-  void set_right(const Block& block, TileRow& tiles) const {
+  // Packing pays only if B's rows would fall in a few cache sets, and many rows of A use them.
+  void set_right(const Block& block, Product& product) const {
     const MatrixLoops& loops = gemm_.loops();
     const std::optional<Matrix> whole = operands_.right(block.batch);
-    tiles.b = packed_;
+    product.b = packed_;
     if (!whole) return operands_.pack_right(block.batch, block.depth, block.columns, packed_);
     const Matrix b = whole->from(block.depth.begin, block.columns.begin);
-    if (b.column_stride == 1 && b.row_stride > 0 && tiles.columns % loops.lanes == 0 &&
+    if (b.column_stride == 1 && b.row_stride > 0 && product.columns % loops.lanes == 0 &&
         (block.rows.size() <= kFewRows || b.row_stride % kWholeInPlace != 0)) {
-      tiles.b = b.data;
-      tiles.b_row_stride = b.row_stride;
+      product.b = b.data;
+      product.b_row_stride = b.row_stride;
     } else {
-      loops.pack(b, tiles.depth, tiles.columns, packed_, tiles.depth * loops.tile_columns);
+      loops.pack(b, product.depth, product.columns, packed_, product.depth * loops.tile_columns);
     }
   }
 
   Matrix left_block(const Block& block, Range rows, const std::optional<Matrix>& whole) const {
     if (whole && gemm_.access_ == LeftAccess::kInPlace) return whole->from(rows.begin, block.depth.begin);
     const bool by_rows = gemm_.access_ == LeftAccess::kGatherRows;
-    const int64_t stride = by_rows ? padded_floats(block.depth.size()) : kGatheredRows;
+    const int64_t stride = by_rows ? padded_floats(block.depth.size()) : kRowsAtOnce;
     if (whole) {
       gemm_.loops().copy_rows(region_of(*whole, rows, block.depth), gathered_, stride);
     } else {
@@ -120,55 +120,55 @@ class Gemm::Worker {
     return by_rows ? Matrix{gathered_, stride, 1} : Matrix{gathered_, 1, stride};
   }
 
-  void locate(const Block& block, Range rows, float** addresses) const {
+  std::optional<RowSpan> result_of(const Block& block) const {
     const Sizes& sizes = gemm_.sizes_;
-    if (block.depth_part == 0) operands_.locate(block.batch, rows, addresses);
-    for (int64_t i = 0; i < rows.size(); ++i) {
-      if (block.depth_part > 0) {
-        addresses[i] = partials_ + (block.depth_part - 1) * gemm_.partial_floats() +
-                       (block.batch * sizes.rows + rows.begin + i) * sizes.columns;
-      }
-      addresses[i] += block.columns.begin;
+    if (block.depth_part == 0) return operands_.result(block.batch);
+    const RowSpan partial{partials_ + (block.depth_part - 1) * gemm_.partial_floats(), sizes.columns};
+    return partial.from(block.batch * sizes.rows);
+  }
+
+  // The next rows of A, and late in the block a share of the next B. Any earlier, the rows of A and C
+  // would push that out of the cache again.
+  void look_ahead(const Block& block, Range rows, const std::optional<Block>& next) {
+    ahead_.clear();
+    const Block& coming = rows.end < block.rows.end || !next ? block : *next;
+    if (const std::optional<Matrix> left = operands_.left(coming.batch); left && (kAhead & 1)) {
+      const int64_t first = &coming == &block ? rows.end : coming.rows.begin;
+      ahead_.add(region_of(*left, first_rows({first, coming.rows.end}), coming.depth));
     }
+    const int64_t late = std::min(block.rows.size(), kLateTiles * kTileRows);
+    const std::optional<Matrix> right = next ? operands_.right(next->batch) : std::nullopt;
+    if (right && rows.end > block.rows.end - late && (kAhead & 2)) {
+      const Region all = region_of(*right, next->depth, next->columns);
+      const auto share = [&](int64_t row) { return all.rows * std::max<int64_t>(row - block.rows.end + late, 0) / late; };
+      ahead_.add({all.data + share(rows.begin) * all.stride, share(rows.end) - share(rows.begin), all.width, all.stride});
+    }
+    ahead_.spread_over(gemm_.loops().time_for(rows.size(), block.columns.size(), block.depth.size()));
   }
 
   void multiply(const Block& block, const std::optional<Block>& next, bool accumulate) {
     const float* bias = block.depth.begin == 0 ? operands_.bias(block.batch) : nullptr;
-    TileRow tiles{.columns = block.columns.size(),
-                  .depth = block.depth.size(),
-                  .bias = bias == nullptr ? nullptr : bias + block.columns.begin,
-                  .accumulate = accumulate,
-                  .ahead = gemm_.looks_ahead_ ? &ahead_ : nullptr};
-    set_right(block, tiles);
     const std::optional<Matrix> left = operands_.left(block.batch);
-    const int64_t advances_per_tile = ceil_div(tiles.columns, gemm_.loops().tile_columns) *
-                                      ceil_div(tiles.depth, Lookahead::kDepthPerAdvance);
-    // The next B comes late, or the rows of A and C would push it out of the cache again.
-    int64_t fetch_right_at = std::max(block.rows.begin, block.rows.end - kLateTiles * kTileRows);
-    for (Range rows = first_rows(block.rows); rows.size() > 0;) {
-      const Range later = first_rows({rows.end, block.rows.end});
-      const Matrix a = left_block(block, rows, left);
-      if (tiles.ahead != nullptr && left && (kAhead & 1)) {
-        const Region region = later.size() > 0 ? region_of(*left, later, block.depth)
-                              : next && next->batch == block.batch ? region_of(*left, first_rows(next->rows), next->depth)
-                                               : Region();
-        ahead_[0] = {region, ceil_div(rows.size(), kTileRows) * advances_per_tile};
+    const std::optional<RowSpan> result = result_of(block);
+    std::array<float*, kRowsAtOnce> c_rows;  // NOLINT(*-member-init): set before each use.
+    Product product{.columns = block.columns.size(),
+                    .depth = block.depth.size(),
+                    .bias = bias == nullptr ? nullptr : bias + block.columns.begin,
+                    .accumulate = accumulate,
+                    .c_rows = result ? nullptr : c_rows.data(),
+                    .ahead = gemm_.looks_ahead_ ? &ahead_ : nullptr};
+    set_right(block, product);
+    for (Range rows = first_rows(block.rows); rows.size() > 0; rows = first_rows({rows.end, block.rows.end})) {
+      product.a = left_block(block, rows, left);
+      product.rows = rows.size();
+      if (result) {
+        product.c = result->from(rows.begin, block.columns.begin);
+      } else {
+        operands_.locate(block.batch, rows, c_rows.data());
+        for (float*& row : std::span(c_rows).first(rows.size())) row += block.columns.begin;
       }
-      if (tiles.ahead != nullptr && next && rows.end > fetch_right_at && (kAhead & 2)) {
-        const std::optional<Matrix> right = operands_.right(next->batch);
-        ahead_[1] = {right ? region_of(*right, next->depth, next->columns) : Region(),
-                     ceil_div(block.rows.end - rows.begin, kTileRows) * advances_per_tile};
-        fetch_right_at = block.rows.end;
-      }
-      tiles.a_row_stride = a.row_stride;
-      tiles.a_depth_stride = a.column_stride;
-      for (int64_t row = rows.begin; row < rows.end; row += kTileRows) {
-        tiles.a = a.from(row - rows.begin, 0).data;
-        tiles.rows = std::min<int64_t>(kTileRows, rows.end - row);
-        locate(block, {row, row + tiles.rows}, tiles.c.data());
-        gemm_.loops().multiply(tiles);
-      }
-      rows = later;
+      if (gemm_.looks_ahead_) look_ahead(block, rows, next);
+      gemm_.loops().multiply(product);
     }
   }
 
@@ -177,7 +177,7 @@ class Gemm::Worker {
   float* packed_;
   float* gathered_;
   float* partials_;
-  Lookaheads ahead_;
+  Lookahead ahead_;
 };
 
 Gemm::Gemm(Sizes sizes, LeftAccess access, ThreadPool& pool)
@@ -228,7 +228,7 @@ Gemm::Split Gemm::choose_split() const {
 int64_t Gemm::right_floats() const { return padded_floats(block_depth_ * block_columns_); }
 
 int64_t Gemm::thread_floats() const {
-  const int64_t rows = access_ == LeftAccess::kInPlace ? 0 : kGatheredRows;
+  const int64_t rows = access_ == LeftAccess::kInPlace ? 0 : kRowsAtOnce;
   return right_floats() + rows * padded_floats(block_depth_);
 }
 
@@ -263,8 +263,10 @@ void Gemm::add_partials(const Operands& operands, const float* partials) const {
   const Tasks tasks(*pool_, sizes_.batch * sizes_.rows, split_.depth * partial_floats());
   tasks.run([&](Range rows, int64_t) {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      float* c = nullptr;
-      operands.locate(row / sizes_.rows, {row % sizes_.rows, row % sizes_.rows + 1}, &c);
+      const int64_t own_row = row % sizes_.rows;
+      const std::optional<RowSpan> result = operands.result(row / sizes_.rows);
+      float* c = result ? (*result)[own_row] : nullptr;
+      if (!result) operands.locate(row / sizes_.rows, {own_row, own_row + 1}, &c);
       for (int64_t part = 0; part + 1 < split_.depth; ++part) {
         const float* partial = partials + part * partial_floats() + row * sizes_.columns;
         for (int64_t j = 0; j < sizes_.columns; ++j) c[j] += partial[j];

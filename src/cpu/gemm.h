@@ -23,8 +23,10 @@ class Operands {
   virtual void pack_right(int64_t /*batch*/, Range /*depth*/, Range /*columns*/,
                           float* /*packed*/) const {}
 
-  // The address of each of these rows of C.
-  virtual void locate(int64_t batch, Range rows, float** addresses) const = 0;
+  // The whole of C, if its rows are evenly spaced. Otherwise: the address of each of some rows.
+  virtual std::optional<RowSpan> result(int64_t /*batch*/) const { return std::nullopt; }
+  virtual void locate(int64_t /*batch*/, Range /*rows*/, float** /*addresses*/) const {}
+
   virtual const float* bias(int64_t /*batch*/) const { return nullptr; }
 
  protected:

@@ -50,11 +50,8 @@ class MatMulOperands final : public Operands {
     return matrix(1, layout_.b, layout_.b_batches, batch);
   }
 
-  void locate(int64_t batch, Range rows, float** addresses) const override {
-    for (int64_t row = rows.begin; row < rows.end; ++row) {
-      *addresses++ =
-          buffers_.out<float>() + (batch * layout_.sizes.rows + row) * layout_.sizes.columns;
-    }
+  std::optional<RowSpan> result(int64_t batch) const override {
+    return RowSpan{buffers_.out<float>(), layout_.sizes.columns}.from(batch * layout_.sizes.rows);
   }
 
   const float* bias(int64_t /*batch*/) const override {

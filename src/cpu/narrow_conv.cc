@@ -1,6 +1,5 @@
 #include "cpu/narrow_conv.h"
 
-#include "cpu/packed_product.h"
 #include "cpu/tap_sweep.h"
 #include "ops/conv.h"
 
@@ -87,17 +86,16 @@ class NarrowConv final : public NarrowStage {
     sweep_.for_each_run(pixels, context.own, [&](const TapRun& run, int64_t x, int64_t y) {
       const auto* packed = reinterpret_cast<const float*>(context.shared);
       for (const Panel& panel : panels_) {
-        const TileRow tiles{.a = buffers.in<float>(0) + x + panel.first_input,
-                            .a_row_stride = run.x_step,
-                            .a_depth_stride = 1,
-                            .b = std::exchange(packed, packed + taps_ * tap_floats()),
-                            .columns = panel.columns,
-                            .depth = depth_,
-                            .bias = biased_ ? buffers.in<float>(2) + panel.first_column : nullptr,
-                            .segments = {run.taps, run.x_offsets, run.weight_offsets},
-                            .ahead = context.ahead};
-        multiply_rows(thin_ ? loops_->multiply_thin : loops_->multiply, tiles, run.pixels,
-                      {buffers.out<float>() + y + panel.first_column, run.y_step});
+        (thin_ ? loops_->multiply_thin : loops_->multiply)(
+            {.a = {buffers.in<float>(0) + x + panel.first_input, run.x_step, 1},
+             .b = std::exchange(packed, packed + taps_ * tap_floats()),
+             .c = {buffers.out<float>() + y + panel.first_column, run.y_step},
+             .rows = run.pixels,
+             .columns = panel.columns,
+             .depth = depth_,
+             .bias = biased_ ? buffers.in<float>(2) + panel.first_column : nullptr,
+             .segments = {run.taps, run.x_offsets, run.weight_offsets},
+             .ahead = context.ahead});
       }
     });
   }
@@ -157,27 +155,26 @@ class NarrowWeightGrad final : public NarrowStage {
     float* packed = sums + padded_floats(size_);
     const float* y = context.buffers.in<float>(1) + (chunk.lines.begin * width_ + chunk.places.begin) * all_columns();
     for (const Panel& panel : panels_) {
-      TileRow tiles{.a = context.buffers.in<float>(0) + panel.first_input,
-                    .a_row_stride = 1,
-                    .a_depth_stride = window_.strides[2] * channels_,
+      Product product{.a = {context.buffers.in<float>(0) + panel.first_input, 1, window_.strides[2] * channels_},
                     .b = y + panel.first_column,
+                    .rows = depth_,
                     .columns = panel.columns,
                     .accumulate = true,
                     .b_row_stride = all_columns(),
                     .ahead = context.ahead};
       if (panel.columns % loops_->lanes != 0 || panels_.size() > 1) {
-        loops_->pack({tiles.b, all_columns(), 1}, chunk.lines.size() * chunk.places.size(), panel.columns, packed, 0);
-        tiles.b = packed;
-        tiles.b_row_stride = loops_->tile_columns;
+        loops_->pack({product.b, all_columns(), 1}, chunk.lines.size() * chunk.places.size(), panel.columns, packed, 0);
+        product.b = packed;
+        product.b_row_stride = loops_->tile_columns;
       }
       for (int64_t tap = 0; tap < taps_; ++tap) {
-        add_tap(chunk, WindowSizes::unravel(tap, window_.kernel), tiles,
-                sums + tap * depth_ * all_columns() + panel.first_column);
+        product.c = RowSpan{sums, all_columns()}.from(tap * depth_, panel.first_column);
+        add_tap(chunk, WindowSizes::unravel(tap, window_.kernel), product);
       }
     }
   }
 
-  void add_tap(const Chunk& chunk, const Triple& tap, TileRow tiles, float* sums) const {
+  void add_tap(const Chunk& chunk, const Triple& tap, Product& product) const {
     const auto source = [&](int axis, int64_t place) {
       return place * window_.strides[axis] + tap[axis] * window_.dilations[axis] - window_.padding[axis];
     };
@@ -195,11 +192,11 @@ class NarrowWeightGrad final : public NarrowStage {
       if (z < 0 || z >= window_.input[0] || y < 0 || y >= window_.input[1]) continue;
       const int64_t start = ((line.image * window_.input[0] + z) * window_.input[1] + y) * window_.input[2];
       x_offsets[count] = (start + source(2, places.begin)) * channels_;
-      y_offsets[count++] = (i * width_ + places.begin - chunk.places.begin) * tiles.b_row_stride;
+      y_offsets[count++] = (i * width_ + places.begin - chunk.places.begin) * product.b_row_stride;
     }
-    tiles.depth = places.size();
-    tiles.segments = {count, x_offsets.data(), y_offsets.data()};
-    multiply_rows(loops_->multiply, tiles, depth_, {sums, all_columns()});
+    product.depth = places.size();
+    product.segments = {count, x_offsets.data(), y_offsets.data()};
+    loops_->multiply(product);
   }
 
   int64_t size_, width_;

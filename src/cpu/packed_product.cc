@@ -9,20 +9,6 @@ Region region_of(Matrix whole, Range rows, Range columns) {
   return {};
 }
 
-// Tiles of even height, since a short one cannot hide the latency of its multiply-adds.
-void multiply_rows(void (*multiply)(const TileRow&), TileRow tiles, int64_t rows, RowSpan c) {
-  int64_t shorter = round_up(rows, kTileRows) - rows;
-  for (int64_t left = ceil_div(rows, kTileRows); left > 0; --left) {
-    const int64_t saved = shorter < left ? 0 : left == 1 ? shorter : shorter / left;
-    shorter -= saved;
-    tiles.rows = kTileRows - saved;
-    for (int64_t i = 0; i < kTileRows; ++i) tiles.c[i] = c[i];
-    multiply(tiles);
-    tiles.a += tiles.rows * tiles.a_row_stride;
-    c = c.from(tiles.rows);
-  }
-}
-
 Range PackedProduct::columns_of(Range panels) const {
   return {std::min(columns_, panels.begin * loops_->tile_columns),
           std::min(columns_, panels.end * loops_->tile_columns)};
@@ -43,17 +29,14 @@ void PackedProduct::multiply(const Job& job, Range panels) const {
   const int64_t block_panels =
       depth < depth_ || depth == 0 ? 1 : ceil_div(kBlockFloats, panel_floats());
   const int64_t block = block_panels * loops_->tile_columns;
-  TileRow tiles{.a = job.a.data,
-.a_row_stride = job.a.row_stride,
-                .a_depth_stride = job.a.column_stride,
-                .depth = depth,
-                .accumulate = job.accumulate, .ahead = job.ahead};
+  Product product{.a = job.a, .rows = job.rows, .depth = depth, .accumulate = job.accumulate, .ahead = job.ahead};
   const Range columns = columns_of(panels);
   for (int64_t column = columns.begin; column < columns.end; column += block) {
-    tiles.b = job.packed + column * depth_;
-    tiles.columns = std::min(block, columns.end - column);
-    tiles.bias = job.bias == nullptr ? nullptr : job.bias + column;
-    multiply_rows(loops_->multiply, tiles, job.rows, job.c.from(0, column));
+    product.b = job.packed + column * depth_;
+    product.c = job.c.from(0, column);
+    product.columns = std::min(block, columns.end - column);
+    product.bias = job.bias == nullptr ? nullptr : job.bias + column;
+    loops_->multiply(product);
   }
 }
 

@@ -7,21 +7,8 @@
 
 namespace onnxtrain::cpu {
 
-// Rows of floats that are `stride` apart.
-struct RowSpan {
-  float* data = nullptr;
-  int64_t stride = 0;
-
-  float* operator[](int64_t row) const { return data + row * stride; }
-  Matrix matrix() const { return {data, stride, 1}; }
-  RowSpan from(int64_t row, int64_t column = 0) const { return {(*this)[row] + column, stride}; }
-};
-
 // A block of a matrix, if its rows or its columns are contiguous.
 Region region_of(Matrix whole, Range rows, Range columns);
-
-// Runs a micro-kernel down `rows` rows of A and C. `tiles` gives the rest.
-void multiply_rows(void (*multiply)(const TileRow&), TileRow tiles, int64_t rows, RowSpan c);
 
 // Products with a B that is packed whole, for kernels that use it many times over.
 class PackedProduct {
@@ -48,7 +35,7 @@ class PackedProduct {
     const float* bias = nullptr;
     // The rest of A is taken to be zero.
     int64_t most_depth = std::numeric_limits<int64_t>::max();
-    Lookaheads* ahead = nullptr;
+    Lookahead* ahead = nullptr;
   };
   void multiply(const Job& job, Range panels) const;
   void multiply(const Job& job) const { multiply(job, {0, panels()}); }

@@ -58,10 +58,8 @@ class ByOutputChannel : public Operands {
     return Matrix{buffers_.in<float>(1) + group * conv_.outputs, conv_.all_outputs(), 1};
   }
 
-  void locate(int64_t group, Range rows, float** addresses) const override {
-    for (int64_t row = rows.begin; row < rows.end; ++row) {
-      *addresses++ = buffers_.out<float>() + row * conv_.all_outputs() + group * conv_.outputs;
-    }
+  std::optional<RowSpan> result(int64_t group) const override {
+    return RowSpan{buffers_.out<float>() + group * conv_.outputs, conv_.all_outputs()};
   }
 
  protected:

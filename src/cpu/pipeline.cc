@@ -34,8 +34,11 @@ class Pipeline {
     pool_->run(tasks_, [&](int64_t task, int thread) {
       for_each_stage(buffers, scratch, task, [](const Stage& stage, const Stage::Context& context) { stage.begin_task(context); });
       const Range chunks = part_of(chunks_, tasks_, task);
-      for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk)
-        run_chunk(buffers, scratch, {task, chunk, scratch + stage_bytes_ + thread * thread_bytes_});
+      Lookahead ahead;
+      for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
+        if (mode_) look_ahead(buffers, chunk, ahead);
+        run_chunk(buffers, scratch, {task, chunk, scratch + stage_bytes_ + thread * thread_bytes_, mode_ ? &ahead : nullptr});
+      }
       for_each_stage(buffers, scratch, task, [](const Stage& stage, const Stage::Context& context) { stage.end_task(context); });
     });
     for_each_stage(buffers, scratch, 0, [&](const Stage& stage, const Stage::Context& context) { stage.finish(context, tasks_); });
@@ -59,9 +62,17 @@ class Pipeline {
     // If windows read what it makes: all those that read it, which decide the pixels that it makes.
     std::vector<int> readers{};
   };
+  // An image in memory, and the first member to touch it.
+  struct Stream {
+    Value value;
+    int64_t member;
+    bool has_reach;
+    int64_t pixel_floats;
+  };
   struct Turn {
     int64_t task = 0, chunk = 0;
     std::byte* locals = nullptr;
+    Lookahead* ahead = nullptr;
   };
   using Arguments = std::array<void*, kMostArguments>;
 
@@ -88,19 +99,24 @@ class Pipeline {
                           : node.op == &ops::kMoments        ? signature.inputs[0].shape
                                                              : signature.outputs[0].shape;
     members_.push_back({&node, rule_for(node)->make_stage(signature), std::max<int64_t>(images.end()[-2], 1)});
-    bytes_ += images_bytes(signature);
+    add_streams(signature, members_.back().stage->sizes().pixels);
   }
 
-  // The bytes that a member brings into the cache: what it writes, and what it is first to read.
-  int64_t images_bytes(const Signature& signature) {
-    int64_t bytes = 0;
-    for (const Layout& output : signature.outputs) bytes += output.byte_size();
-    for (size_t i = 0; i < signature.inputs.size(); ++i) {
-      const Value input = signature.node->inputs[i];
-      if (input.is(kInput) && std::ranges::count(counted_, input) == 0) bytes += signature.inputs[i].byte_size();
-      counted_.push_back(input);
+  // Counts the images that the last member brings into the cache.
+  void add_streams(const Signature& signature, int64_t pixels) {
+    const Node& node = *signature.node;
+    const auto add = [&](Value value, const Layout& layout, bool has_reach) {
+      const bool is_image = layout.rank() > 2 && (has_reach || layout.size() == pixels * layout.shape.back());
+      if (!is_image || std::ranges::count(streams_, value, &Stream::value) > 0) return;
+      bytes_ += layout.byte_size();
+      if (arrays_[value.id()].is_local() || layout.dtype != DType::kFloat32 || !layout.is_dense()) return;
+      if (!value.is(kInput) && mode_ < 2) return;
+      streams_.push_back({value, std::ssize(members_) - 1, has_reach, layout.shape.back()});
+    };
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.inputs[i].is(kInput)) add(node.inputs[i], signature.inputs[i], i == 0 && reads_windows(node));
     }
-    return bytes;
+    for (const Value output : node.outputs()) add(output, signature.outputs[output.index()], false);
   }
 
   void choose_chunks() {
@@ -172,7 +188,9 @@ class Pipeline {
     void** next = arguments.data();
     for (const Value input : node.inputs) *next++ = address_of(input, buffers, turn);
     for (int i = 0; i < std::ssize(node.types); ++i) next[i] = address_of(node.output(i), buffers, turn);
-    return member.stage->context({arguments.data(), next}, scratch + member.scratch_at, turn.task);
+    Stage::Context context = member.stage->context({arguments.data(), next}, scratch + member.scratch_at, turn.task);
+    context.ahead = turn.ahead;
+    return context;
   }
 
   template <class Visit>
@@ -180,6 +198,23 @@ class Pipeline {
     Arguments arguments;  // NOLINT(*-member-init): filled for each member.
     for (const Member& member : members_)
       visit(*member.stage, context_of(member, buffers, scratch, {task}, arguments));
+  }
+
+  // Fetches the next chunk of the images, over as long as the last chunk took.
+  void look_ahead(Buffers buffers, int64_t chunk, Lookahead& ahead) const {
+    const int64_t time = ahead.elapsed();
+    ahead.clear();
+    for (size_t i = 0; chunk + 1 < chunks_ && i < streams_.size(); ++i) {
+      const auto [value, member, has_reach, pixel_floats] = streams_[i];
+      const auto pixels_in = [&](int64_t which) {
+        const Range own = ranges_[member * chunks_ + which];
+        return has_reach && own.size() > 0 ? members_[member].stage->reach(own) : own;
+      };
+      const Range next = pixels_in(chunk + 1);
+      const int64_t first = std::max(next.begin, pixels_in(chunk).end);
+      ahead.add({static_cast<const float*>(address_of(value, buffers, {})) + first * pixel_floats, next.end - first, pixel_floats, pixel_floats});
+    }
+    ahead.spread_over(time * pace_ / 100);
   }
 
   void run_chunk(Buffers buffers, std::byte* scratch, const Turn& turn) const {
@@ -195,7 +230,8 @@ class Pipeline {
   std::vector<Array> arrays_;
   std::vector<Member> members_;
   std::vector<Range> ranges_;  // The pixels of each member in each chunk.
-  Values counted_;
+  std::vector<Stream> streams_;
+  int64_t mode_ = knob("K_MODE", 2), pace_ = knob("K_PACE", 100);
   int64_t bytes_ = 0;
   int64_t tasks_ = 1, chunks_ = 1;
   int64_t stage_bytes_ = 0, thread_bytes_ = 0;

@@ -93,22 +93,22 @@ class PointwiseWeightGrad final : public Stage {
   }
 
   void add_panel(const Context& context, Range pixels, int64_t column) const {
-    TileRow tiles{.a = context.buffers.in<float>(swapped_ ? 1 : 0) + pixels.begin * rows_,
-                  .a_row_stride = 1,
-                  .a_depth_stride = rows_,
+    Product product{.a = {context.buffers.in<float>(swapped_ ? 1 : 0) + pixels.begin * rows_, 1, rows_},
                   .b = context.buffers.in<float>(swapped_ ? 0 : 1) + pixels.begin * columns_ + column,
+                  .c = {context.own_floats() + column, columns_},
+                  .rows = rows_,
                   .columns = std::min(loops_->tile_columns, columns_ - column),
                   .depth = pixels.size(),
                   .accumulate = true,
                   .b_row_stride = columns_,
                   .ahead = context.ahead};
-    if (tiles.columns % loops_->lanes != 0 || rows_ > 8 * kTileRows) {
+    if (product.columns % loops_->lanes != 0 || rows_ > 8 * kTileRows) {
       float* packed = context.own_floats() + padded_floats(rows_ * columns_);
-      loops_->pack({tiles.b, columns_, 1}, tiles.depth, tiles.columns, packed, 0);
-      tiles.b = packed;
-      tiles.b_row_stride = 0;
+      loops_->pack({product.b, columns_, 1}, product.depth, product.columns, packed, 0);
+      product.b = packed;
+      product.b_row_stride = 0;
     }
-    multiply_rows(loops_->multiply, tiles, rows_, {context.own_floats() + column, columns_});
+    loops_->multiply(product);
   }
 
   const MatrixLoops* loops_ = &matrix_loops();

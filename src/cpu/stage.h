@@ -25,7 +25,7 @@ class Stage {
     Buffers buffers;
     std::byte* shared;
     std::byte* own;
-    Lookaheads* ahead = nullptr;
+    Lookahead* ahead = nullptr;  // To advance while it runs, if it is in a pipeline.
 
     float* own_floats() const { return reinterpret_cast<float*>(own); }
   };

@@ -38,7 +38,7 @@ class Winograd {
       blocks_ = std::max(ceil_div(tiles, knob("K_T2", 66)), std::min(ceil_div(threads, panels_), ceil_div(tiles, kTileRows)));
     }
     block_tiles_ = ceil_div(ceil_div(tiles, unit()), blocks_) * unit();
-    piece_ = shares_kernels_ ? std::min<int64_t>(depth_, 32) : std::min(depth_, block_tiles_ > 32 ? knob("K_P1", 32) : knob("K_P0", 48));
+    piece_ = shares_kernels_ ? std::min<int64_t>(depth_, 32) : std::min(depth_, block_tiles_ > 32 ? knob("K_P1", 128) : knob("K_P0", 48));
     patch_stride_ = point_stride((shares_kernels_ ? block_tiles_ : tiles) * padded_floats(depth_));
     kernel_stride_ = point_stride((shares_kernels_ ? panels_ * depth_ : piece_) * width_);
     product_stride_ = point_stride(block_tiles_ * width_);
@@ -136,29 +136,26 @@ class Winograd {
     }
   }
 
-  TileRow tiles_for(int64_t panel, int64_t depth, Lookaheads& ahead) const {
-    return {.a_row_stride = padded_floats(depth_), .a_depth_stride = 1,
+  Product product_for(int64_t panel, Range tiles, int64_t depth, Lookahead& ahead) const {
+    return {.a = {nullptr, padded_floats(depth_), 1}, .c = {nullptr, width_}, .rows = tiles.size(),
             .columns = round_up(columns_of(panel), matrix_->lanes), .depth = depth, .ahead = &ahead};
-  }
-
-  static int64_t advances(int64_t rows, int64_t depth) {
-    return ceil_div(rows, kTileRows) * ceil_div(depth, Lookahead::kDepthPerAdvance);
   }
 
   // With shared kernels: all the channels of some tiles.
   void run_block(Buffers buffers, int64_t block, const Memory& memory) const {
     const Range tiles = tiles_of(block);
     transform_patches(buffers, tiles, memory, memory.patches);
-    const int64_t all_advances = panels_ * kWinogradPoints * advances(tiles.size(), depth_);
-    Lookaheads ahead;
-    if (knob("K_WA", 3) & 1) ahead = {Lookahead(tiling_.patch_lines(block + 1 < blocks_ ? tiles_of(block + 1) : Range(), buffers.in<float>(0)), all_advances),
-                     Lookahead(tiling_.tile_lines(tiles, buffers.out<float>()), all_advances / panels_)};
+    Lookahead ahead;
+    ahead.add(tiling_.tile_lines(tiles, buffers.out<float>()));
+    if (block + 1 < blocks_) ahead.add(tiling_.patch_lines(tiles_of(block + 1), buffers.in<float>(0)));
+    ahead.spread_over(kWinogradPoints * matrix_->time_for(tiles.size(), columns_, depth_));
     for (int64_t panel = 0; panel < panels_; ++panel) {
-      TileRow product = tiles_for(panel, depth_, ahead);
+      Product product = product_for(panel, tiles, depth_, ahead);
       for (int64_t point = 0; point < kWinogradPoints; ++point) {
-        product.a = memory.patches[point];
+        product.a.data = memory.patches[point];
         product.b = memory.kernels[point] + panel * depth_ * width_;
-        multiply_rows(matrix_->multiply, product, tiles.size(), {memory.products[point], width_});
+        product.c.data = memory.products[point];
+        matrix_->multiply(product);
       }
       write_tiles(buffers, tiles, panel, memory);
     }
@@ -166,25 +163,23 @@ class Winograd {
 
   // With shared patches: one panel of channels of some tiles.
   void run_panel(Buffers buffers, int64_t panel, Range tiles, const Memory& memory) const {
-    constexpr int64_t kPointsPerTap = kWinogradPoints / kWinogradTaps;
-    const bool look = knob("K_WA", 3) & 2;
+    Lookahead ahead;
     for (int64_t first = 0; first < depth_; first += piece_) {
       const Range depth{first, std::min(depth_, first + piece_)};
       transform_kernels(buffers, panel, depth, memory, memory.kernels);
       const int64_t next_panel = depth.end < depth_ ? panel : std::min(panel + 1, panels_ - 1);
       const Range next_depth{depth.end % depth_, std::min(depth_, depth.end % depth_ + piece_)};
-      Lookaheads ahead;
-      TileRow product = tiles_for(panel, depth.size(), ahead);
+      const Range next_columns{next_panel * width_, next_panel * width_ + columns_of(next_panel)};
+      ahead.clear();
+      for (int64_t tap = 0; tap < kWinogradTaps; ++tap) ahead.add(region_of(tap_weights(buffers, tap), next_depth, next_columns));
+      ahead.spread_over(kWinogradPoints * matrix_->time_for(tiles.size(), columns_of(panel), depth.size()));
+      Product product = product_for(panel, tiles, depth.size(), ahead);
       product.accumulate = first > 0;
       for (int64_t point = 0; point < kWinogradPoints; ++point) {
-        if (look && point % kPointsPerTap == 0) {
-          ahead[0] = {region_of(tap_weights(buffers, point / kPointsPerTap), next_depth,
-                                {next_panel * width_, next_panel * width_ + columns_of(next_panel)}),
-                      kPointsPerTap * advances(tiles.size(), depth.size())};
-        }
-        product.a = memory.patches[point] + tiles.begin * product.a_row_stride + first;
+        product.a.data = memory.patches[point] + tiles.begin * product.a.row_stride + first;
         product.b = memory.kernels[point];
-        multiply_rows(matrix_->multiply, product, tiles.size(), {memory.products[point], width_});
+        product.c.data = memory.products[point];
+        matrix_->multiply(product);
       }
     }
     write_tiles(buffers, tiles, panel, memory);

@@ -3,7 +3,6 @@
 #include <cstdlib>
 
 #include "cpu/accumulate.h"
-#include "cpu/packed_product.h"
 #include "ops/elementwise.h"
 
 // For each of the 36 points, the gradient is a product whose depth is the tiles. They are taken in
@@ -58,6 +57,11 @@ class WeightGrad {
     Points patches, tiles, products;
     float* sums;
   };
+  // Some input channels by a panel of output channels.
+  struct Piece {
+    int64_t panel;
+    Range rows;
+  };
 
   bool shares_rounds() const { return owners_ < pool_->threads(); }
   int64_t zeros_floats() const { return padded_floats(std::max(inputs_, outputs_)); }
@@ -82,9 +86,14 @@ class WeightGrad {
       Tasks(*pool_, tiles.size(), round_floats() * 2).run([&](Range part, int64_t) {
         transform(buffers, memory_of(buffers, floats, 0, 0), tiles.begin, part);
       });
-      pool_->run(pieces(), [&](int64_t piece, int thread) {
-        Lookaheads ahead;
-        add_piece(memory_of(buffers, floats, 0, thread), piece, tiles.size(), /*accumulate=*/round > 0, ahead, /*fetches_sums=*/true);
+      pool_->run(pieces(), [&](int64_t index, int thread) {
+        const Memory memory = memory_of(buffers, floats, 0, thread);
+        const Piece piece = piece_at(index);
+        Lookahead ahead;
+        for (int64_t tap = 0; tap < kWinogradTaps; ++tap)
+          ahead.add({sums_of(memory, piece, tap), piece.rows.size(), columns_of(piece.panel), outputs_});
+        ahead.spread_over(kWinogradPoints * matrix_->time_for(rows_, width_, tiles.size()));
+        add_piece(memory, piece, tiles.size(), /*accumulate=*/round > 0, ahead);
       });
     }
   }
@@ -94,11 +103,12 @@ class WeightGrad {
       const Range tiles = tiles_of(round);
       transform(buffers, memory, tiles.begin, {0, tiles.size()});
       const Range next = round + 1 < (owner + 1) * rounds_ ? tiles_of(round + 1) : Range();
-      const int64_t advances = pieces() * kWinogradPoints * piece_advances(tiles.size());
-      Lookaheads ahead{Lookahead(tiling_.patch_lines(next, buffers.in<float>(0)), advances),
-                       Lookahead(tiling_.tile_lines(next, buffers.in<float>(1)), advances)};
-      for (int64_t piece = 0; piece < pieces(); ++piece)
-        add_piece(memory, piece, tiles.size(), /*accumulate=*/round > owner * rounds_, ahead, /*fetches_sums=*/false);
+      Lookahead ahead;
+      ahead.add(tiling_.patch_lines(next, buffers.in<float>(0)));
+      ahead.add(tiling_.tile_lines(next, buffers.in<float>(1)));
+      ahead.spread_over(kWinogradPoints * matrix_->time_for(inputs_, outputs_, tiles.size()));
+      for (int64_t index = 0; index < pieces(); ++index)
+        add_piece(memory, piece_at(index), tiles.size(), /*accumulate=*/round > owner * rounds_, ahead);
     }
   }
 
@@ -114,33 +124,28 @@ class WeightGrad {
     }
   }
 
-  int64_t piece_advances(int64_t tiles) const {
-    return rows_ / kTileRows * ceil_div(tiles, Lookahead::kDepthPerAdvance);
+  Piece piece_at(int64_t index) const {
+    const int64_t down = ceil_div(inputs_, rows_);
+    return {index / down, {index % down * rows_, std::min(inputs_, (index % down + 1) * rows_)}};
   }
 
-  // A piece is some input channels by a panel of output channels.
-  void add_piece(const Memory& memory, int64_t piece, int64_t tiles, bool accumulate, Lookaheads& ahead, bool fetches_sums) const {
-    constexpr int64_t kPointsPerTap = kWinogradPoints / kWinogradTaps;
-    const int64_t panel = piece / ceil_div(inputs_, rows_);
-    const int64_t first = piece % ceil_div(inputs_, rows_) * rows_;
-    const int64_t rows = std::min(rows_, inputs_ - first);
-    const auto sums_of = [&](int64_t tap, int64_t row) {
-      return memory.sums + (tap * inputs_ + first + row) * outputs_ + panel * width_;
-    };
-    TileRow product{.a_row_stride = 1, .a_depth_stride = patch_row_,
-                    .columns = round_up(columns_of(panel), matrix_->lanes), .depth = tiles, .ahead = &ahead};
+  float* sums_of(const Memory& memory, const Piece& piece, int64_t tap) const {
+    return memory.sums + (tap * inputs_ + piece.rows.begin) * outputs_ + piece.panel * width_;
+  }
+
+  void add_piece(const Memory& memory, const Piece& piece, int64_t tiles, bool accumulate, Lookahead& ahead) const {
+    Product product{.a = {nullptr, 1, patch_row_}, .c = {nullptr, width_}, .rows = piece.rows.size(),
+                    .columns = round_up(columns_of(piece.panel), matrix_->lanes), .depth = tiles, .ahead = &ahead};
     for (int64_t point = 0; point < kWinogradPoints; ++point) {
-      if (fetches_sums && point % kPointsPerTap == 0) {
-        ahead[0] = {{sums_of(point / kPointsPerTap, 0), rows, columns_of(panel), outputs_}, kPointsPerTap * piece_advances(tiles)};
-      }
-      product.a = memory.patches[point] + first;
-      product.b = memory.tiles[point] + panel * round_tiles_ * width_;
-      multiply_rows(matrix_->multiply, product, rows, {memory.products[point], width_});
+      product.a.data = memory.patches[point] + piece.rows.begin;
+      product.b = memory.tiles[point] + piece.panel * round_tiles_ * width_;
+      product.c.data = memory.products[point];
+      matrix_->multiply(product);
     }
     Square taps{};
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t tap = 0; tap < kWinogradTaps; ++tap) taps[tap] = sums_of(tap, row);
-      loops_->to_kernel(memory.products.from(row * width_), columns_of(panel), accumulate, taps);
+    for (int64_t row = 0; row < piece.rows.size(); ++row) {
+      for (int64_t tap = 0; tap < kWinogradTaps; ++tap) taps[tap] = sums_of(memory, piece, tap) + row * outputs_;
+      loops_->to_kernel(memory.products.from(row * width_), columns_of(piece.panel), accumulate, taps);
     }
   }
 

@@ -85,20 +85,21 @@ HWY_INLINE void run_strip(std::span<const ChainStep> steps, std::byte* const* ar
 
 // Takes what strips of this width can, and leaves the rest to narrower ones.
 template <int kVectors>
-HWY_NOINLINE void run_from(std::span<const ChainStep> steps, std::byte* const* arrays, int64_t at,
-                           int64_t count) {
-  for (; at + kVectors * kLanes <= count; at += kVectors * kLanes)
+HWY_NOINLINE void run_from(std::span<const ChainStep> steps, std::byte* const* arrays, int64_t at, int64_t count, Lookahead* ahead) {
+  for (; at + kVectors * kLanes <= count; at += kVectors * kLanes) {
+    if (ahead != nullptr) ahead->advance(std::ssize(steps) * kVectors * 3 / 2);
     run_strip<kVectors>(steps, arrays, at, Lanes<true>{0, kLanes});
+  }
   if (at == count) return;
   if constexpr (kVectors > 1) {
-    run_from<kVectors / 2>(steps, arrays, at, count);
+    run_from<kVectors / 2>(steps, arrays, at, count, ahead);
   } else {
     run_strip<1>(steps, arrays, at, Lanes<false>{0, count - at});
   }
 }
 
-void run(std::span<const ChainStep> steps, std::byte* const* arrays, int64_t count) {
-  run_from<HWY_REGISTERS / 2>(steps, arrays, 0, count);
+void run(std::span<const ChainStep> steps, std::byte* const* arrays, int64_t count, Lookahead* ahead) {
+  run_from<HWY_REGISTERS / 2>(steps, arrays, 0, count, ahead);
 }
 
 const ChainLoops* chain_table() {

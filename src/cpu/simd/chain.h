@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 
+#include "cpu/simd/lookahead.h"
 #include "ir/op.h"
 
 // Runs cheap element-wise ops at nearly the speed of a compiled loop. A strip of the running value
@@ -23,7 +24,7 @@ struct ChainStep {
 struct ChainLoops {
   // Gives nothing for an op whose formula is too long for a chain.
   std::optional<uint8_t> (*action_for)(const Op& op);
-  void (*run)(std::span<const ChainStep> steps, std::byte* const* arrays, int64_t count);
+  void (*run)(std::span<const ChainStep> steps, std::byte* const* arrays, int64_t count, Lookahead* ahead);
 };
 
 const ChainLoops& chain_loops();

@@ -26,32 +26,23 @@ constexpr int64_t kTileColumns = kTileVectors * kLanes;
 // Unrolling keeps the accumulators in registers.
 #define UNROLLED _Pragma("GCC unroll 8")
 
-// Only the last vector of a row of C may be partial.
 template <bool kWhole>
 HWY_INLINE Vector load(const float* from, int64_t count) {
   return kWhole ? hn::LoadU(kFloats, from) : hn::LoadN(kFloats, from, count);
 }
 
-template <bool kWhole>
-HWY_INLINE void finish(Vector sum, const TileRow& tiles, int row, int64_t column) {
-  const int64_t count = tiles.columns - column;
-  float* c = tiles.c[row] + column;
-  if (tiles.bias != nullptr) sum = hn::Add(sum, load<kWhole>(tiles.bias + column, count));
-  if (tiles.accumulate) sum = hn::Add(sum, load<kWhole>(c, count));
-  kWhole ? hn::StoreU(sum, kFloats, c) : hn::StoreN(sum, kFloats, c, count);
-}
-
 template <int kRows, int kVectors>
-HWY_INLINE void add_products(const TileRow& tiles, const float* a, const float* b,
-                             Vector (&sums)[kRows][kVectors]) {
-  const int64_t row_stride = tiles.a_row_stride;
-  const int64_t depth_stride = tiles.a_depth_stride;
-  const int64_t b_stride = tiles.b_row_stride == 0 ? kTileColumns : tiles.b_row_stride;
-  for (int64_t left = tiles.depth; left > 0; left -= Lookahead::kDepthPerAdvance) {
-    if (tiles.ahead != nullptr) {
-      for (Lookahead& ahead : *tiles.ahead) ahead.advance();
-    }
-    for (int64_t k = std::min(left, Lookahead::kDepthPerAdvance); k > 0; --k) {
+HWY_INLINE void add_products(const Product& product, const float* a, const float* b, Vector (&sums)[kRows][kVectors]) {
+  constexpr int64_t kDepthBetweenFetches = 16;
+  const int64_t row_stride = product.a.row_stride;
+  const int64_t depth_stride = product.a.column_stride;
+  const int64_t b_stride = product.b_row_stride == 0 ? kTileColumns : product.b_row_stride;
+  Lookahead* const ahead = product.ahead;
+  for (int64_t left = product.depth, steps = 0; left > 0; left -= steps) {
+    steps = ahead == nullptr || left < 2 * kDepthBetweenFetches ? left : kDepthBetweenFetches;
+    if (ahead != nullptr) ahead->advance(steps * kRows * kVectors);
+    int64_t k = steps;
+    do {
       Vector b_row[kVectors];
       UNROLLED for (int v = 0; v < kVectors; ++v) b_row[v] = hn::LoadU(kFloats, b + v * kLanes);
       UNROLLED for (int row = 0; row < kRows; ++row) {
@@ -62,65 +53,91 @@ HWY_INLINE void add_products(const TileRow& tiles, const float* a, const float* 
       }
       a += depth_stride;
       b += b_stride;
-    }
+    } while (--k > 0);
   }
 }
 
-// The one micro-kernel.
+HWY_INLINE float* row_of_c(const Product& product, int64_t row) {
+  return product.c_rows == nullptr ? product.c[row] : product.c_rows[row];
+}
+
+// The one micro-kernel. Only the last vector of a row of C may be partial.
 template <int kRows, int kVectors, bool kWhole>
-HWY_INLINE void multiply_tile(const TileRow& tiles, int64_t column) {
+HWY_INLINE void multiply_tile(const Product& product, int64_t first_row, int64_t column) {
+  const int64_t last_count = product.columns - column - (kVectors - 1) * kLanes;
+  const auto load_vector = [last_count](const float* row, int v) HWY_ATTR {
+    return v + 1 < kVectors ? load<true>(row + v * kLanes, 0) : load<kWhole>(row + v * kLanes, last_count);
+  };
   Vector sums[kRows][kVectors];
-  UNROLLED for (int row = 0; row < kRows; ++row) {
-    UNROLLED for (int v = 0; v < kVectors; ++v) sums[row][v] = hn::Zero(kFloats);
-    for (int64_t at = 0; at < kVectors * kLanes; at += 16)
-      hwy::Prefetch(tiles.c[row] + column + at);
+  float* c[kRows];
+  UNROLLED for (int v = 0; v < kVectors; ++v) {
+    sums[0][v] = product.bias == nullptr ? hn::Zero(kFloats) : load_vector(product.bias + column, v);
   }
-  const float* b = tiles.b + column * (tiles.b_row_stride == 0 ? tiles.depth : 1);
-  for (int64_t i = 0; i < tiles.segments.count; ++i)
-    add_products(tiles, tiles.a + tiles.segments.a_offsets[i], b + tiles.segments.b_offsets[i], sums);
   UNROLLED for (int row = 0; row < kRows; ++row) {
-    UNROLLED for (int v = 0; v + 1 < kVectors; ++v) {
-      finish<true>(sums[row][v], tiles, row, column + v * kLanes);
+    c[row] = row_of_c(product, first_row + row) + column;
+    UNROLLED for (int v = 0; v < kVectors; ++v) sums[row][v] = sums[0][v];
+    UNROLLED for (int at = 0; at < kVectors * kLanes; at += 16) hwy::Prefetch(c[row] + at);
+  }
+  const float* a = product.a.from(first_row, 0).data;
+  const float* b = product.b + column * (product.b_row_stride == 0 ? product.depth : 1);
+  const Segments& segments = product.segments;
+  for (int64_t i = 0; i < segments.count; ++i)
+    add_products(product, a + segments.a_offsets[i], b + segments.b_offsets[i], sums);
+  if (product.accumulate) {
+    UNROLLED for (int row = 0; row < kRows; ++row) {
+      UNROLLED for (int v = 0; v < kVectors; ++v) sums[row][v] += load_vector(c[row], v);
     }
-    finish<kWhole>(sums[row][kVectors - 1], tiles, row, column + (kVectors - 1) * kLanes);
+  }
+  UNROLLED for (int row = 0; row < kRows; ++row) {
+    UNROLLED for (int v = 0; v < kVectors - int{!kWhole}; ++v) hn::StoreU(sums[row][v], kFloats, c[row] + v * kLanes);
+    if (!kWhole) hn::StoreN(sums[row][kVectors - 1], kFloats, c[row] + (kVectors - 1) * kLanes, last_count);
   }
 }
 
 template <int kRows, int kVectors>
-HWY_INLINE void multiply_last_tile(const TileRow& tiles, int64_t column) {
-  if (tiles.columns - column > (kVectors - 1) * kLanes) {
-    multiply_tile<kRows, kVectors, false>(tiles, column);
+HWY_INLINE void multiply_last_tile(const Product& product, int64_t row, int64_t column) {
+  if (product.columns - column > (kVectors - 1) * kLanes) {
+    multiply_tile<kRows, kVectors, false>(product, row, column);
   } else if constexpr (kVectors > 1) {
-    multiply_last_tile<kRows, kVectors - 1>(tiles, column);
+    multiply_last_tile<kRows, kVectors - 1>(product, row, column);
   }
 }
 
+// Gives the row after the last tile.
 template <int kRows>
-void multiply_rows(const TileRow& given) {
-  const TileRow tiles = given;  // A copy, which stores to C cannot alias.
-  int64_t column = 0;
-  for (; column + kTileColumns <= tiles.columns; column += kTileColumns) {
-    multiply_tile<kRows, kTileVectors, true>(tiles, column);
+int64_t multiply_tiles(const Product& product, int64_t row, int64_t tiles) {
+  for (; tiles > 0; --tiles, row += kRows) {
+    int64_t column = 0;
+    for (; column + kTileColumns <= product.columns; column += kTileColumns)
+      multiply_tile<kRows, kTileVectors, true>(product, row, column);
+    multiply_last_tile<kRows, kTileVectors>(product, row, column);
   }
-  multiply_last_tile<kRows, kTileVectors>(tiles, column);
+  return row;
 }
 
-void multiply(const TileRow& tiles) {
-  static constexpr std::array<void (*)(const TileRow&), kTileRows> kByRows = {
-      multiply_rows<1>, multiply_rows<2>, multiply_rows<3>,
-      multiply_rows<4>, multiply_rows<5>, multiply_rows<6>};
-  kByRows[tiles.rows - 1](tiles);
+// In tiles of even height, since a short one cannot hide the latency of its multiply-adds.
+void multiply(const Product& product) {
+  static constexpr std::array<int64_t (*)(const Product&, int64_t, int64_t), kTileRows> kByHeight = {
+      multiply_tiles<1>, multiply_tiles<2>, multiply_tiles<3>,
+      multiply_tiles<4>, multiply_tiles<5>, multiply_tiles<6>};
+  const int64_t tiles = ceil_div(product.rows, kTileRows);
+  int64_t height = kTileRows;
+  while (height * tiles > product.rows) --height;
+  const int64_t taller = product.rows - height * tiles;
+  const int64_t row = taller > 0 ? kByHeight[height](product, 0, taller) : 0;
+  kByHeight[height - 1](product, row, tiles - taller);
 }
 
 template <bool kWhole, int kRows, int kColumns>
-HWY_INLINE void add_dots(const TileRow& tiles, const float* a, const float* b, int64_t count,
+HWY_INLINE void add_dots(const Product& product, const float* a, const float* b, int64_t count,
                          Vector (&sums)[kRows][kColumns]) {
+  const int64_t b_stride = product.b_row_stride == 0 ? product.depth : product.b_row_stride;
   Vector a_rows[kRows];
   UNROLLED for (int row = 0; row < kRows; ++row) {
-    a_rows[row] = load<kWhole>(a + row * tiles.a_row_stride, count);
+    a_rows[row] = load<kWhole>(a + row * product.a.row_stride, count);
   }
   UNROLLED for (int column = 0; column < kColumns; ++column) {
-    const Vector factor = load<kWhole>(b + column * tiles.depth, count);
+    const Vector factor = load<kWhole>(b + column * b_stride, count);
     UNROLLED for (int row = 0; row < kRows; ++row) {
       sums[row][column] = hn::MulAdd(a_rows[row], factor, sums[row][column]);
     }
@@ -128,40 +145,40 @@ HWY_INLINE void add_dots(const TileRow& tiles, const float* a, const float* b, i
 }
 
 template <int kRows, int kColumns>
-void thin_tile(const TileRow& tiles, int64_t first_row) {
+void thin_tile(const Product& product, int64_t first_row) {
   Vector sums[kRows][kColumns];
   UNROLLED for (int row = 0; row < kRows; ++row) {
     UNROLLED for (int column = 0; column < kColumns; ++column) sums[row][column] =
         hn::Zero(kFloats);
   }
-  for (int64_t i = 0; i < tiles.segments.count; ++i) {
-    const float* a = tiles.a + first_row * tiles.a_row_stride + tiles.segments.a_offsets[i];
-    const float* b = tiles.b + tiles.segments.b_offsets[i];
+  for (int64_t i = 0; i < product.segments.count; ++i) {
+    const float* a = product.a.from(first_row, 0).data + product.segments.a_offsets[i];
+    const float* b = product.b + product.segments.b_offsets[i];
     int64_t k = 0;
-    for (; k + kLanes <= tiles.depth; k += kLanes)
-      add_dots<true>(tiles, a + k, b + k, kLanes, sums);
-    if (k < tiles.depth) add_dots<false>(tiles, a + k, b + k, tiles.depth - k, sums);
+    for (; k + kLanes <= product.depth; k += kLanes)
+      add_dots<true>(product, a + k, b + k, kLanes, sums);
+    if (k < product.depth) add_dots<false>(product, a + k, b + k, product.depth - k, sums);
   }
   UNROLLED for (int row = 0; row < kRows; ++row) {
     UNROLLED for (int column = 0; column < kColumns; ++column) {
-      const float bias = tiles.bias == nullptr ? 0 : tiles.bias[column];
-      tiles.c[first_row + row][column] = hn::ReduceSum(kFloats, sums[row][column]) + bias;
+      const float bias = product.bias == nullptr ? 0 : product.bias[column];
+      product.c[first_row + row][column] = hn::ReduceSum(kFloats, sums[row][column]) + bias;
     }
   }
 }
 
 // Three rows by four columns of sums, with their operands, fill 16 registers.
 template <int kColumns>
-void thin_rows(const TileRow& tiles) {
+void thin_rows(const Product& product) {
   int64_t row = 0;
-  for (; row + 3 <= tiles.rows; row += 3) thin_tile<3, kColumns>(tiles, row);
-  for (; row < tiles.rows; ++row) thin_tile<1, kColumns>(tiles, row);
+  for (; row + 3 <= product.rows; row += 3) thin_tile<3, kColumns>(product, row);
+  for (; row < product.rows; ++row) thin_tile<1, kColumns>(product, row);
 }
 
-void multiply_thin(const TileRow& tiles) {
-  static constexpr std::array<void (*)(const TileRow&), kThinColumns> kByColumns = {
+void multiply_thin(const Product& product) {
+  static constexpr std::array<void (*)(const Product&), kThinColumns> kByColumns = {
       thin_rows<1>, thin_rows<2>, thin_rows<3>, thin_rows<4>};
-  kByColumns[tiles.columns - 1](tiles);
+  kByColumns[product.columns - 1](product);
 }
 
 // Four floats from every fourth row, one row in each 128-bit block.

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 
+#include "cpu/simd/lookahead.h"
 #include "ir/op.h"
 
 // The innermost float32 loops. Each table is compiled once for each instruction set, and the
@@ -24,73 +25,6 @@ struct Segments {
   const int64_t* b_offsets = &kNoOffset;
 };
 
-// Some rows of `width` floats.
-struct Region {
-  const float* data = nullptr;
-  int64_t rows = 0, width = 0, stride = 0;
-};
-
-// Fetches a region into the cache a few lines at a time, while the micro-kernel computes.
-class Lookahead {
- public:
-  // The micro-kernel advances once for each so many steps of the depth.
-  static constexpr int64_t kDepthPerAdvance = 16;
-
-  Lookahead() = default;
-  // Spreads the region over so many advances.
-  Lookahead(Region region, int64_t advances) {
-    if (region.stride == region.width) region = {region.data, 1, region.rows * region.width};
-    next_ = region.data;
-    left_in_row_ = row_lines_ = ceil_div(region.width, kLineFloats);
-    row_gap_ = region.stride - row_lines_ * kLineFloats;
-    left_ = region.rows * row_lines_;
-    rate_ = std::min(ceil_div(left_, std::max<int64_t>(advances, 1)), kFastestRate);
-  }
-
-  void advance() {
-    const int64_t lines = std::min(rate_, left_);
-    left_ -= lines;
-    for (int64_t line = 0; line < lines; ++line) {
-      __builtin_prefetch(next_, 0, 2);
-      next_ += kLineFloats;
-      if (--left_in_row_ > 0) continue;
-      left_in_row_ = row_lines_;
-      next_ += row_gap_;
-    }
-  }
-
- private:
-  static constexpr int64_t kLineFloats = 16;
-  static constexpr int64_t kFastestRate = 24;
-
-  const float* next_ = nullptr;
-  int64_t left_ = 0, rate_ = 0;
-  int64_t left_in_row_ = 0, row_lines_ = 0, row_gap_ = 0;
-};
-
-using Lookaheads = std::array<Lookahead, 2>;
-
-// C = A B, or C += A B, for up to kTileRows rows.
-struct TileRow {
-  const float* a;
-  int64_t a_row_stride;
-  int64_t a_depth_stride;
-  const float* b;  // Packed: [columns / tile_columns][depth][tile_columns]
-  int64_t rows;
-  int64_t columns;
-  int64_t depth;
-  std::array<float*, kTileRows> c;
-  const float* bias;  // Added to each row, or null.
-  bool accumulate;
-  Segments segments{};  // Each has `depth`.
-  // Unless it is zero, B is not packed but has rows this far apart, each of whole vectors.
-  int64_t b_row_stride = 0;
-  Lookaheads* ahead = nullptr;
-};
-
-// The most columns of `MatrixLoops::multiply_thin`.
-constexpr int kThinColumns = 4;
-
 struct Matrix {
   const float* data;
   int64_t row_stride;
@@ -101,18 +35,52 @@ struct Matrix {
   }
 };
 
+// Rows of floats that are `stride` apart.
+struct RowSpan {
+  float* data = nullptr;
+  int64_t stride = 0;
+
+  float* operator[](int64_t row) const { return data + row * stride; }
+  Matrix matrix() const { return {data, stride, 1}; }
+  RowSpan from(int64_t row, int64_t column = 0) const { return {(*this)[row] + column, stride}; }
+};
+
+// C = A B + bias, or C += A B + bias. A few rows of A at a time go across all of B.
+struct Product {
+  Matrix a;
+  const float* b;  // Packed: [columns / tile_columns][depth][tile_columns]
+  RowSpan c;
+  int64_t rows, columns, depth;
+  const float* bias = nullptr;
+  bool accumulate = false;
+  Segments segments{};  // Each has `depth`.
+  // Unless it is zero, B is not packed but has rows this far apart, each of whole vectors.
+  int64_t b_row_stride = 0;
+  // If given, where each row of C starts, in place of `c`.
+  float* const* c_rows = nullptr;
+  Lookahead* ahead = nullptr;
+};
+
+// The most columns of `MatrixLoops::multiply_thin`.
+constexpr int kThinColumns = 4;
+
 struct MatrixLoops {
   int64_t lanes, tile_columns;
-  void (*multiply)(const TileRow& tiles);
+  void (*multiply)(const Product& product);
   // For so few columns that `multiply` would leave most lanes idle. The vectors run along the
   // depth, so A's depth stride must be one, and B is [columns][depth]. It does not accumulate.
-  void (*multiply_thin)(const TileRow& tiles);
+  void (*multiply_thin)(const Product& product);
   // Packs B into panels of `tile_columns`, `panel_stride` apart. The last is padded with zeros.
   void (*pack)(Matrix b, int64_t depth, int64_t columns, float* packed, int64_t panel_stride);
   void (*copy_rows)(Region from, float* to, int64_t to_stride);
   // to[j][i] = from[i][j]
   void (*transpose)(const float* from, int64_t from_stride, float* to, int64_t to_stride,
                     int64_t rows, int64_t columns);
+
+  // As `Lookahead` counts it.
+  int64_t time_for(int64_t rows, int64_t columns, int64_t depth) const {
+    return rows * ceil_div(columns, lanes) * depth;
+  }
 };
 
 struct ElementLoops {

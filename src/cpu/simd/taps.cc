@@ -114,6 +114,7 @@ void depthwise_block(const TapRun& given, const float* x, const float* weights, 
                      float* y) {
   const TapRun run = given;
   across_row(run.channels, [=](auto tag, int64_t at) HWY_ATTR {
+    if (run.ahead != nullptr) run.ahead->advance(kPixels * run.taps * 3 / 2);
     hn::Vec<decltype(tag)> sums[kPixels];
     const auto start = bias == nullptr ? hn::Zero(tag) : hn::LoadU(tag, bias + at);
     UNROLLED for (int i = 0; i < kPixels; ++i) sums[i] = start;
@@ -141,6 +142,7 @@ template <int kPixels>
 void weight_grad_block(const TapRun& given, const float* x, const float* y, float* weights) {
   const TapRun run = given;
   across_row(run.channels, [=](auto tag, int64_t at) HWY_ATTR {
+    if (run.ahead != nullptr) run.ahead->advance(kPixels * run.taps * 3 / 2);
     hn::Vec<decltype(tag)> factors[kPixels];
     UNROLLED for (int i = 0; i < kPixels; ++i) factors[i] = hn::LoadU(tag, y + i * run.y_step + at);
     for (int64_t tap = 0; tap < run.taps; ++tap) {

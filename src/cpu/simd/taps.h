@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "cpu/simd/lookahead.h"
+
 // The innermost loops of the ops that combine a few pixels, the taps, channel by channel.
 namespace onnxtrain::cpu {
 
@@ -18,6 +20,7 @@ struct TapRun {
   const int64_t* weight_offsets;  // For each tap.
   int64_t taps, pixels, channels;
   int64_t x_step, y_step;
+  Lookahead* ahead;
 };
 
 struct TapLoops {
