@@ -21,6 +21,7 @@ Matrix transposed(Matrix x) { return {x.data, x.column_stride, x.row_stride}; }
 struct Sizes {
   ops::AttentionSettings settings;
   std::vector<Layout> inputs;
+  int64_t all_queries;  // As dropout counts them.
   int64_t heads = inputs[kQueries].shape[1];
   int64_t queries = inputs[kQueries].shape[2];
   int64_t width = inputs[kQueries].shape[3];
@@ -65,8 +66,25 @@ struct Block {
 
 class Head {
  public:
-  Head(const Sizes& sizes, const Places& places, Buffers buffers, int64_t index, float* floats)
-      : sizes_(sizes), places_(places), buffers_(buffers), index_(index), floats_(floats) {}
+  Head(const Sizes& sizes, const Places& places, Buffers buffers, int64_t index, float* floats, Lookahead& ahead)
+      : sizes_(sizes), places_(places), buffers_(buffers), index_(index), floats_(floats), ahead_(&ahead) {}
+
+  // A head's rows lie far apart, and the processor does not fetch them ahead by itself.
+  void fetch(bool backward) const {
+    const int64_t time = ahead_->elapsed();
+    ahead_->clear();
+    for (const ops::AttentionInput which : {kKeys, kValues, kQueries, kOutputGrad, kOutput}) {
+      if (which >= kOutput && !backward) continue;
+      const Shape& shape = sizes_.inputs[which].shape;
+      ahead_->add(region_of(input(which), {0, shape[2]}, {0, shape[3]}));
+    }
+    for (int which = 0; which <= (backward ? kValues : 0); ++which) {
+      const int64_t length = sizes_.inputs[which].shape[2];
+      const int64_t width = backward ? sizes_.inputs[which].shape[3] : sizes_.value_width;
+      ahead_->add(region_of(output(which, length, width).matrix(), {0, length}, {0, width}));
+    }
+    ahead_->spread_over(time);
+  }
 
   void forward() const {
     pack_keys(sizes_.keys_across, transposed(input(kKeys)), places_.keys_across);
@@ -78,7 +96,7 @@ class Head {
                                    .rows = block.rows,
                                    .packed = floats_ + places_.values,
                                    .c = y,
-                                   .most_depth = block.keys});
+                                   .most_depth = block.keys, .ahead = ahead_});
       // The output is narrower than the scores, so it is what gets normalised.
       for (int64_t row = 0; row < block.rows; ++row) {
         sizes_.loops->scale(y[row], per_query(2, block)[row] * dropout_gain(), sizes_.value_width);
@@ -103,7 +121,7 @@ class Head {
            .rows = block.rows,
            .packed = floats_ + places_.keys_down,
            .c = output(kQueries, sizes_.queries, sizes_.width).from(block.first),
-           .most_depth = block.keys});
+           .most_depth = block.keys, .ahead = ahead_});
       add_to_keys(block, scores_grad(), kQueries, sizes_.settings.scale, keys_grad);
       add_to_keys(block, scores(), kOutputGrad, 1, values_grad);
     });
@@ -125,8 +143,8 @@ class Head {
   RowSpan scores_grad() const { return {floats_ + places_.scores_grad, sizes_.score_stride}; }
 
   // Where a row starts among the scores of all the heads.
-  int64_t position(const Block& block, int64_t row) const {
-    return (index_ * sizes_.queries + block.first + row) * sizes_.keys;
+  int64_t position(const Block& block, int64_t row, int64_t queries) const {
+    return (index_ * queries + block.first + row) * sizes_.keys;
   }
 
   void pack(const PackedProduct& product, Matrix b, double scale, int64_t place) const {
@@ -157,7 +175,7 @@ class Head {
 
   void multiply_across(const PackedProduct& product, const Block& block, ops::AttentionInput left,
                        int64_t place, RowSpan result) const {
-    product.multiply({input(left).from(block.first, 0), block.rows, floats_ + place, result},
+    product.multiply({.a = input(left).from(block.first, 0), .rows = block.rows, .packed = floats_ + place, .c = result, .ahead = ahead_},
                      product.panels_for(block.keys));
   }
 
@@ -184,7 +202,7 @@ class Head {
   // Its dropout draws what one of the whole scores would.
   ScoreRow score_row(const Block& block, int64_t row) const {
     return {scores()[row], block.keys, static_cast<float>(sizes_.settings.dropout_rate),
-            random_key_, position(block, row)};
+            random_key_, position(block, row, sizes_.all_queries)};
   }
 
   // Two sweeps over the rows, so that no row waits for its own greatest score.
@@ -223,7 +241,7 @@ class Head {
       sizes_.loops->differentiate(score_row(block, row), dense_row(bias, row, block.keys), totals,
                                   grad);
       if (!sizes_.settings.gives_bias_gradient) continue;
-      float* bias_grad = buffers_.out<float>(kScoreBias) + position(block, row);
+      float* bias_grad = buffers_.out<float>(kScoreBias) + position(block, row, sizes_.queries);
       std::fill_n(std::copy_n(grad, block.keys, bias_grad), sizes_.keys - block.keys, 0.0F);
     }
   }
@@ -238,7 +256,7 @@ class Head {
                       .rows = block.keys,
                       .packed = floats_ + places_.block,
                       .c = total,
-                      .accumulate = true});
+                      .accumulate = true, .ahead = ahead_});
   }
 
   const Sizes& sizes_;
@@ -246,13 +264,14 @@ class Head {
   Buffers buffers_;
   int64_t index_;
   float* floats_;
+  Lookahead* ahead_;
   uint64_t random_key_ =
       derive_key(*buffers_.in<uint64_t>(kRandomKey), sizes_.settings.dropout_stream);
 };
 
 template <bool kBackward>
 Kernel prepare(const Signature& signature, ThreadPool& pool) {
-  const Sizes sizes{ops::AttentionSettings::from(signature.attrs()), signature.inputs};
+  const Sizes sizes{ops::AttentionSettings::from(signature.attrs()), signature.inputs, std::max(signature.inputs[kQueries].shape[2], signature.dims[0])};
   const Places places(sizes, kBackward);
   const int64_t heads = signature.inputs[kQueries].shape[0] * sizes.heads;
   const Tasks tasks(pool, heads, signature.inputs[kScoreBias].size() * 16);
@@ -260,8 +279,10 @@ Kernel prepare(const Signature& signature, ThreadPool& pool) {
             pool.run(tasks.count(), [&](int64_t task, int thread) {
               float* floats = reinterpret_cast<float*>(scratch) + thread * places.end;
               const Range own = part_of(heads, tasks.count(), task);
+              Lookahead ahead;
               for (int64_t index = own.begin; index < own.end; ++index) {
-                const Head head(sizes, places, buffers, index, floats);
+                if (index + 1 < heads) Head(sizes, places, buffers, index + 1, floats, ahead).fetch(kBackward);
+                const Head head(sizes, places, buffers, index, floats, ahead);
                 kBackward ? head.backward() : head.forward();
               }
             });

@@ -1,7 +1,5 @@
 #include "ops/conv.h"
 
-#include <cstdlib>
-
 #include "cpu/depthwise.h"
 #include "cpu/kernels.h"
 #include "cpu/narrow_conv.h"
@@ -12,8 +10,6 @@
 // Chooses among the ways to run the three convolutions.
 namespace onnxtrain::cpu {
 namespace {
-
-int64_t knob(const char* n, int64_t d) { const char* v = std::getenv(n); return v ? atoi(v) : d; }
 
 enum class Method : uint8_t { kDepthwise, kPointwise, kNarrow, kPatches };
 
@@ -46,7 +42,7 @@ struct Conv {
 
 Streaming streaming(const Node& node) {
   // More weights than this would not stay in the cache beside the images.
-  const int64_t kMostWeights = knob("K_PW", 64) << 10;
+  constexpr int64_t kMostWeights = 64 << 10;
   bool varies = false;
   const Conv conv(node, [&](Dim size) { return varies |= !size.is_constant(), size.hint(); });
   const Method method = conv.method();

@@ -1,23 +1,12 @@
 #include "cpu/gemm.h"
 
-#include <unistd.h>
-
-#include <cstdlib>
 #include <numeric>
 
+#include "cpu/cache.h"
 #include "cpu/packed_product.h"
 
 namespace onnxtrain::cpu {
 namespace {
-
-int64_t knob(const char* n, int64_t d) { const char* v = std::getenv(n); return v ? atoi(v) : d; }
-const int64_t kDeepInPlace = knob("K_DEEP", 768);
-const int64_t kDeepGathered = knob("K_DEEPG", 384);
-const int64_t kBudget = knob("K_BUDGET", 10);
-const int64_t kAhead = knob("K_AHEAD", 3);
-const int64_t kLateTiles = knob("K_LATE", 16);
-const int64_t kFewRows = knob("K_FEW", 24);
-const int64_t kWholeInPlace = knob("K_WHOLE", 1024);
 
 // Whole tiles, and whole vectors for an A that is gathered down its columns.
 constexpr int64_t kRowsAtOnce = 48;
@@ -28,32 +17,37 @@ constexpr int64_t kLeastSharedWork = 1 << 18;
 // A task this tall hides the packing of B, so taller ones are cut for a better balance.
 constexpr int64_t kAmpleRows = 1024;
 
-// Half of the L2 cache, in floats.
-int64_t right_block_budget() {
-  static const int64_t budget = [] {
-    int64_t bytes = 0;
-#ifdef _SC_LEVEL2_CACHE_SIZE
-    bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
-#endif
-    return std::clamp<int64_t>(bytes, 512 << 10, 2 << 20) / kBudget;
-  }();
-  return budget;
+// Deep enough that loading and storing C costs little.
+constexpr int64_t kAmpleDepth = 384;
+
+// In floats. It leaves room for the next block, and for the rows of A and C that stream past.
+int64_t right_block_budget() { return cache_bytes() / 10; }
+
+// Whether a column of a block, with rows this far apart, would fall in too few cache sets.
+bool crowds_cache(int64_t stride) {
+  return std::gcd(float_bytes(stride), int64_t{1} << 16) * kAmpleDepth > cache_bytes();
 }
 
-// Equal blocks, deep enough that loading and storing C costs little. A gathered A is gathered
-// again for each block of columns, so it gets wider and shallower blocks.
-int64_t depth_of_blocks(int64_t depth, LeftAccess access) {
-  const int64_t most = access == LeftAccess::kInPlace ? kDeepInPlace : kDeepGathered;
-  if (depth <= most) return std::max<int64_t>(depth, 1);
-  return padded_floats(ceil_div(depth, ceil_div(depth, most)));
+// Equal blocks. A gathered A is gathered again for each block of columns, so it gets wider and
+// shallower ones. So does a single tile of rows, which then reads B in the order that it lies in.
+int64_t depth_of_blocks(Gemm::Sizes sizes, LeftAccess access) {
+  const bool streams_right = sizes.rows <= kTileRows && sizes.columns >= 256;
+  const int64_t most = streams_right ? 32 : access == LeftAccess::kInPlace ? 2 * kAmpleDepth : kAmpleDepth;
+  if (sizes.depth <= most) return std::max<int64_t>(sizes.depth, 1);
+  return padded_floats(ceil_div(sizes.depth, ceil_div(sizes.depth, most)));
+}
+
+// Small operands are in a cache already, where fetching them ahead only gets in the way.
+bool is_worth_fetching(Gemm::Sizes sizes) {
+  const int64_t floats = sizes.batch * sizes.depth * (sizes.rows + sizes.columns);
+  return floats > (sizes.rows > 64 ? right_block_budget() : cache_bytes() / 2);
 }
 
 }  // namespace
 
 LeftAccess access_for(Matrix a, int64_t depth) {
-  constexpr int64_t kShort = 32;
-  return a.row_stride == 1 && a.column_stride > 3 * kShort && depth > kShort ? LeftAccess::kGatherColumns
-                                                                         : LeftAccess::kInPlace;
+  constexpr int64_t kShallow = 64;
+  return a.row_stride == 1 && depth > kShallow && crowds_cache(a.column_stride) ? LeftAccess::kGatherColumns : LeftAccess::kInPlace;
 }
 
 // One thread's work on one task.
@@ -100,7 +94,7 @@ class Gemm::Worker {
     if (!whole) return operands_.pack_right(block.batch, block.depth, block.columns, packed_);
     const Matrix b = whole->from(block.depth.begin, block.columns.begin);
     if (b.column_stride == 1 && b.row_stride > 0 && product.columns % loops.lanes == 0 &&
-        (block.rows.size() <= kFewRows || b.row_stride % kWholeInPlace != 0)) {
+        (block.rows.size() <= 2 * kTileRows || !crowds_cache(b.row_stride))) {
       product.b = b.data;
       product.b_row_stride = b.row_stride;
     } else {
@@ -132,13 +126,13 @@ class Gemm::Worker {
   void look_ahead(const Block& block, Range rows, const std::optional<Block>& next) {
     ahead_.clear();
     const Block& coming = rows.end < block.rows.end || !next ? block : *next;
-    if (const std::optional<Matrix> left = operands_.left(coming.batch); left && (kAhead & 1)) {
+    if (const std::optional<Matrix> left = operands_.left(coming.batch); left) {
       const int64_t first = &coming == &block ? rows.end : coming.rows.begin;
       ahead_.add(region_of(*left, first_rows({first, coming.rows.end}), coming.depth));
     }
-    const int64_t late = std::min(block.rows.size(), kLateTiles * kTileRows);
+    const int64_t late = std::min(block.rows.size(), 2 * kRowsAtOnce);
     const std::optional<Matrix> right = next ? operands_.right(next->batch) : std::nullopt;
-    if (right && rows.end > block.rows.end - late && (kAhead & 2)) {
+    if (right && rows.end > block.rows.end - late) {
       const Region all = region_of(*right, next->depth, next->columns);
       const auto share = [&](int64_t row) { return all.rows * std::max<int64_t>(row - block.rows.end + late, 0) / late; };
       ahead_.add({all.data + share(rows.begin) * all.stride, share(rows.end) - share(rows.begin), all.width, all.stride});
@@ -187,11 +181,11 @@ Gemm::Gemm(Sizes sizes, LeftAccess access, ThreadPool& pool)
       loops_(&matrix_loops()),
       threads_(std::clamp<int64_t>(partial_floats() * sizes.depth / (kLeastSharedWork / 2), 1,
                                    pool.threads())),
-      block_depth_(depth_of_blocks(sizes.depth, access)),
+      block_depth_(depth_of_blocks(sizes, access)),
       split_(choose_split()),
       block_columns_(ceil_div(ceil_div(sizes.columns, loops_->tile_columns), split_.columns) *
                      loops_->tile_columns),
-      looks_ahead_(sizes.batch * sizes.depth * (sizes.rows + sizes.columns) > right_block_budget()) {}
+      looks_ahead_(is_worth_fetching(sizes)) {}
 
 double Gemm::estimated_cycles(Split split) const {
   const int64_t width = loops_->tile_columns;
@@ -217,7 +211,7 @@ Gemm::Split Gemm::choose_split() const {
     const int64_t more = threads_ / std::gcd(threads_, sizes_.batch * columns);
     for (const Split split :
          {Split{std::min(more, ceil_div(sizes_.rows, kTileRows)), columns, 1},
-          Split{1, columns, std::min(more, ceil_div(sizes_.depth + 1, kDeepGathered))}}) {
+          Split{1, columns, std::min(more, ceil_div(sizes_.depth + 1, kAmpleDepth))}}) {
       if (estimated_cycles(split) < estimated_cycles(best)) best = split;
     }
   }

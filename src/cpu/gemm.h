@@ -35,7 +35,7 @@ class Operands {
 
 enum class LeftAccess : uint8_t { kInPlace, kGatherRows, kGatherColumns };
 
-// In place, unless a transposed A would take a cache line for each step of the depth.
+// In place, unless the columns of a transposed A would crowd each other out of the cache.
 LeftAccess access_for(Matrix a, int64_t depth);
 
 class Gemm {
@@ -80,7 +80,7 @@ class Gemm {
   int64_t block_depth_;
   Split split_;
   int64_t block_columns_;
-  bool looks_ahead_;  // Small operands are in the cache already.
+  bool looks_ahead_;
 };
 
 }  // namespace onnxtrain::cpu

@@ -1,4 +1,4 @@
-#include <cstdlib>
+#include "cpu/cache.h"
 #include "cpu/kernels.h"
 #include "cpu/stage.h"
 #include "ops/conv.h"
@@ -10,7 +10,6 @@
 namespace onnxtrain::cpu {
 namespace {
 
-int64_t knob(const char* n, int64_t d) { const char* v = std::getenv(n); return v ? atoi(v) : d; }
 constexpr size_t kMostArguments = 256;
 
 class Pipeline {
@@ -36,8 +35,8 @@ class Pipeline {
       const Range chunks = part_of(chunks_, tasks_, task);
       Lookahead ahead;
       for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
-        if (mode_) look_ahead(buffers, chunk, ahead);
-        run_chunk(buffers, scratch, {task, chunk, scratch + stage_bytes_ + thread * thread_bytes_, mode_ ? &ahead : nullptr});
+        look_ahead(buffers, chunk, ahead);
+        run_chunk(buffers, scratch, {task, chunk, scratch + stage_bytes_ + thread * thread_bytes_, &ahead});
       }
       for_each_stage(buffers, scratch, task, [](const Stage& stage, const Stage::Context& context) { stage.end_task(context); });
     });
@@ -110,7 +109,6 @@ class Pipeline {
       if (!is_image || std::ranges::count(streams_, value, &Stream::value) > 0) return;
       bytes_ += layout.byte_size();
       if (arrays_[value.id()].is_local() || layout.dtype != DType::kFloat32 || !layout.is_dense()) return;
-      if (!value.is(kInput) && mode_ < 2) return;
       streams_.push_back({value, std::ssize(members_) - 1, has_reach, layout.shape.back()});
     };
     for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -132,7 +130,9 @@ class Pipeline {
       tasks_per_thread = std::min(tasks_per_thread, sizes.tasks_per_thread);
     }
     tasks_ = Tasks(*pool_, lines, work, tasks_per_thread).count();
-    chunks_ = std::min(round_up(std::max<int64_t>(ceil_div(bytes_, has_windows ? knob("K_WCHUNK", 768) << 10 : knob("K_CHUNK", 384) << 10), 1), tasks_), lines);
+    // Windows make the lines between two chunks twice, so their chunks are larger.
+    const int64_t chunk_bytes = has_windows ? cache_bytes() : cache_bytes() / 2;
+    chunks_ = std::min(round_up(std::max<int64_t>(ceil_div(bytes_, chunk_bytes), 1), tasks_), lines);
   }
 
   void place_arrays() {
@@ -200,7 +200,7 @@ class Pipeline {
       visit(*member.stage, context_of(member, buffers, scratch, {task}, arguments));
   }
 
-  // Fetches the next chunk of the images, over as long as the last chunk took.
+  // Fetches the next chunk of the images, in a little less time than the last chunk took.
   void look_ahead(Buffers buffers, int64_t chunk, Lookahead& ahead) const {
     const int64_t time = ahead.elapsed();
     ahead.clear();
@@ -214,7 +214,7 @@ class Pipeline {
       const int64_t first = std::max(next.begin, pixels_in(chunk).end);
       ahead.add({static_cast<const float*>(address_of(value, buffers, {})) + first * pixel_floats, next.end - first, pixel_floats, pixel_floats});
     }
-    ahead.spread_over(time * pace_ / 100);
+    ahead.spread_over(time * 3 / 4);
   }
 
   void run_chunk(Buffers buffers, std::byte* scratch, const Turn& turn) const {
@@ -231,7 +231,6 @@ class Pipeline {
   std::vector<Member> members_;
   std::vector<Range> ranges_;  // The pixels of each member in each chunk.
   std::vector<Stream> streams_;
-  int64_t mode_ = knob("K_MODE", 2), pace_ = knob("K_PACE", 100);
   int64_t bytes_ = 0;
   int64_t tasks_ = 1, chunks_ = 1;
   int64_t stage_bytes_ = 0, thread_bytes_ = 0;

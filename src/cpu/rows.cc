@@ -54,8 +54,9 @@ Kernel prepare_softmax_grad(const Signature& signature, ThreadPool& pool) {
 
 Kernel prepare_log_softmax(const Signature& signature, ThreadPool& pool) {
   return {[rows = Rows(signature, pool)](Buffers buffers, std::byte*) {
-    rows.for_each([&](int64_t, int64_t at, int64_t) {
-      rows.loops->log_softmax(buffers.in<float>(0) + at, buffers.out<float>() + at, rows.width);
+    rows.tasks.run([&](Range part, int64_t) {
+      const int64_t at = part.begin * rows.width;
+      rows.loops->log_softmax(buffers.in<float>(0) + at, buffers.out<float>() + at, part.size(), rows.width);
     });
   }};
 }

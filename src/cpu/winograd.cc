@@ -1,7 +1,6 @@
 #include "cpu/winograd.h"
 
-#include <cstdlib>
-
+#include "cpu/cache.h"
 #include "cpu/packed_product.h"
 #include "cpu/winograd_tiles.h"
 #include "cpu/winograd_weight_grad.h"
@@ -12,8 +11,6 @@
 // other, a piece at a time, so that it never leaves the cache.
 namespace onnxtrain::cpu {
 namespace {
-
-int64_t knob(const char* n, int64_t d) { const char* v = std::getenv(n); return v ? atoi(v) : d; }
 
 class Winograd {
  public:
@@ -28,17 +25,11 @@ class Winograd {
         panels_(ceil_div(columns_, width_)),
         shares_kernels_(columns_ <= tiling.count()) {
     const int64_t tiles = tiling.count();
-    const int64_t threads = pool.threads();
-    if (shares_kernels_) {
-      // Kernels that do not fit in the cache are read again for each block, which must then be long.
-      const int64_t kernel_bytes = float_bytes(kWinogradPoints * depth_ * panels_ * width_);
-      const int64_t most = kernel_bytes < (640 << 10) ? knob("K_T0", 12) : kernel_bytes < (6 << 20) ? knob("K_T1", 24) : 48;
-      blocks_ = std::min(round_up(ceil_div(tiles, most), threads), ceil_div(tiles, kTileRows));
-    } else {
-      blocks_ = std::max(ceil_div(tiles, knob("K_T2", 66)), std::min(ceil_div(threads, panels_), ceil_div(tiles, kTileRows)));
-    }
+    blocks_ = count_blocks(pool.threads());
     block_tiles_ = ceil_div(ceil_div(tiles, unit()), blocks_) * unit();
-    piece_ = shares_kernels_ ? std::min<int64_t>(depth_, 32) : std::min(depth_, block_tiles_ > 32 ? knob("K_P1", 128) : knob("K_P0", 48));
+    // A piece that stays in the cache is shallow. Many tiles would then read and write their sums
+    // too often, and make up for a deep piece that does not.
+    piece_ = std::min<int64_t>(depth_, !shares_kernels_ && block_tiles_ > 32 ? 128 : 48);
     patch_stride_ = point_stride((shares_kernels_ ? block_tiles_ : tiles) * padded_floats(depth_));
     kernel_stride_ = point_stride((shares_kernels_ ? panels_ * depth_ : piece_) * width_);
     product_stride_ = point_stride(block_tiles_ * width_);
@@ -78,6 +69,18 @@ class Winograd {
   };
 
   int64_t unit() const { return shares_kernels_ ? kTileRows : 1; }
+
+  int64_t count_blocks(int64_t threads) const {
+    const int64_t tiles = tiling_.count();
+    const int64_t most_blocks = ceil_div(tiles, kTileRows);
+    // Each block transforms the kernels again.
+    if (!shares_kernels_) return std::max(ceil_div(tiles, 11 * kTileRows), std::min(ceil_div(threads, panels_), most_blocks));
+    // Each block reads the kernels again, so the further out they lie the longer it is.
+    const int64_t kernel_bytes = float_bytes(kWinogradPoints * depth_ * panels_ * width_);
+    const int64_t tile_rows = kernel_bytes < cache_bytes() * 5 / 8 ? 2 : kernel_bytes < (6 << 20) ? 4 : 8;
+    return std::min(round_up(ceil_div(tiles, tile_rows * kTileRows), threads), most_blocks);
+  }
+
   Range tiles_of(int64_t block) const { return part_of(tiling_.count(), blocks_, block, unit()); }
 
   int64_t shared_floats() const {

@@ -1,8 +1,7 @@
 #include "cpu/winograd_weight_grad.h"
 
-#include <cstdlib>
-
 #include "cpu/accumulate.h"
+#include "cpu/cache.h"
 #include "ops/elementwise.h"
 
 // For each of the 36 points, the gradient is a product whose depth is the tiles. They are taken in
@@ -11,7 +10,11 @@
 namespace onnxtrain::cpu {
 namespace {
 
-int64_t knob(const char* n, int64_t d) { const char* v = std::getenv(n); return v ? atoi(v) : d; }
+constexpr int64_t kPieceRows = 4 * kTileRows;
+
+// The tiles of a round. Each round transforms its products back, which fewer would not pay for.
+constexpr int64_t kLeastRound = 48;
+constexpr int64_t kMostRound = 128;
 
 class WeightGrad {
  public:
@@ -22,16 +25,16 @@ class WeightGrad {
         outputs_(tiling.result.channels),
         width_(matrix_->tile_columns),
         panels_(ceil_div(outputs_, width_)),
-        owners_(tiling.count() >= pool.threads() * std::max(inputs_, outputs_) / knob("K_OWN", 2) ? pool.threads() : 1) {
+        owners_(tiling.count() >= pool.threads() * std::max(inputs_, outputs_) / 2 ? pool.threads() : 1) {
     const int64_t tiles = ceil_div(tiling.count(), owners_);
-    const int64_t most = shares_rounds() ? 128 : std::clamp<int64_t>(knob("K_R", 6144) / (inputs_ + outputs_), knob("K_RMIN", 48), 128);
+    const int64_t in_cache = cache_bytes() / float_bytes(kWinogradPoints * (inputs_ + outputs_));
+    const int64_t most = shares_rounds() ? kMostRound : std::clamp(in_cache, kLeastRound, kMostRound);
     rounds_ = ceil_div(tiles, most);
     round_tiles_ = ceil_div(tiles, rounds_);
     // With a spare cache line, since the products go down its columns.
     patch_row_ = padded_floats(inputs_ + int64_t{inputs_ % 128 == 0});
     patch_stride_ = point_stride(round_tiles_ * patch_row_);
     tile_stride_ = point_stride(panels_ * round_tiles_ * width_);
-    rows_ = knob("K_ROWS", 24);
   }
 
   int64_t scratch_bytes() const {
@@ -67,9 +70,9 @@ class WeightGrad {
   int64_t zeros_floats() const { return padded_floats(std::max(inputs_, outputs_)); }
   int64_t round_floats() const { return kWinogradPoints * (patch_stride_ + tile_stride_); }
   int64_t weight_floats() const { return padded_floats(kWinogradTaps * inputs_ * outputs_); }
-  int64_t product_stride() const { return point_stride(rows_ * width_); }
+  int64_t product_stride() const { return point_stride(kPieceRows * width_); }
   int64_t columns_of(int64_t panel) const { return std::min(width_, outputs_ - panel * width_); }
-  int64_t pieces() const { return panels_ * ceil_div(inputs_, rows_); }
+  int64_t pieces() const { return panels_ * ceil_div(inputs_, kPieceRows); }
   Range tiles_of(int64_t round) const { return part_of(tiling_.count(), owners_ * rounds_, round); }
 
   Memory memory_of(Buffers buffers, float* floats, int64_t owner, int thread) const {
@@ -92,7 +95,7 @@ class WeightGrad {
         Lookahead ahead;
         for (int64_t tap = 0; tap < kWinogradTaps; ++tap)
           ahead.add({sums_of(memory, piece, tap), piece.rows.size(), columns_of(piece.panel), outputs_});
-        ahead.spread_over(kWinogradPoints * matrix_->time_for(rows_, width_, tiles.size()));
+        ahead.spread_over(kWinogradPoints * matrix_->time_for(kPieceRows, width_, tiles.size()));
         add_piece(memory, piece, tiles.size(), /*accumulate=*/round > 0, ahead);
       });
     }
@@ -125,8 +128,8 @@ class WeightGrad {
   }
 
   Piece piece_at(int64_t index) const {
-    const int64_t down = ceil_div(inputs_, rows_);
-    return {index / down, {index % down * rows_, std::min(inputs_, (index % down + 1) * rows_)}};
+    const int64_t down = ceil_div(inputs_, kPieceRows);
+    return {index / down, {index % down * kPieceRows, std::min(inputs_, (index % down + 1) * kPieceRows)}};
   }
 
   float* sums_of(const Memory& memory, const Piece& piece, int64_t tap) const {
@@ -159,7 +162,6 @@ class WeightGrad {
   int64_t owners_;  // The threads that have rounds and sums of their own, or one.
   int64_t rounds_, round_tiles_;
   int64_t patch_row_, patch_stride_, tile_stride_;
-  int64_t rows_;
 };
 
 }  // namespace

@@ -30,6 +30,11 @@ void GraphCopy::set(const Node& old, const Values& replacements) {
   std::ranges::copy(replacements, map_.begin() + old.first_value);
 }
 
+void GraphCopy::keep(const Node& old) {
+  stand_in_for(old);
+  set(old, graph_->append(*old.op, (*this)[old.inputs], old.attrs, old.types).outputs());
+}
+
 std::unique_ptr<Graph> GraphCopy::finish() {
   graph_->outputs = (*this)[source_.outputs];
   graph_->assumptions = (*this)[source_.assumptions];

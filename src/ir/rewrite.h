@@ -23,6 +23,9 @@ class GraphCopy {
   void set(Value old, Value replacement) { map_[old.id()] = replacement; }
   void set(const Node& old, const Values& replacements);
 
+  // Appends `old` as it is, reading what became of its inputs.
+  void keep(const Node& old);
+
   // Carries over the outputs, assumptions, updates and commit flag.
   std::unique_ptr<Graph> finish();
 

@@ -53,7 +53,9 @@ struct Scores {
   Value biased = matmul(inputs[kQueries], swap_last_axes(keys)) + inputs[kScoreBias];
 
   Value dropped(Value x) const {
-    return dropout(x, settings.dropout_rate, inputs[kRandomKey], settings.dropout_stream);
+    Dims whole = x.shape();
+    if (!settings.all_queries.is(0)) whole[2] = settings.all_queries;
+    return dropout_of_part(x, settings.dropout_rate, inputs[kRandomKey], settings.dropout_stream, whole);
   }
 };
 
@@ -134,6 +136,7 @@ struct AttentionSample {
                 .masked_rows = static_cast<MaskedRows>(s.pick(0, 1)),
                 .dropout_rate = s.pick(0, 1) == 0 ? 0 : 0.3,
                 .dropout_stream = s.pick(0, 9)};
+    if (s.pick(0, 1) == 0) settings.all_queries = scores[2] + 3;
     inputs = {sample_heads(s, {2, scores[1], scores[2], width}),
               sample_heads(s, {2, scores[1], scores[3], width}),
               sample_heads(s, {2, scores[1], scores[3], s.size()})};
@@ -147,12 +150,13 @@ struct AttentionSample {
 
 Attrs AttentionSettings::to_attrs() const {
   return {.ints = {static_cast<int64_t>(masked_rows), dropout_stream, int64_t{gives_bias_gradient}},
-          .floats = {scale, dropout_rate}};
+          .dims = {all_queries},
+.floats = {scale, dropout_rate}};
 }
 
 AttentionSettings AttentionSettings::from(const Attrs& attrs) {
   return {attrs.floats[0], static_cast<MaskedRows>(attrs.ints[0]), attrs.floats[1], attrs.ints[1],
-          attrs.ints[2] != 0};
+          attrs.ints[2] != 0, attrs.dims[0]};
 }
 
 const Op& kAttention = define({

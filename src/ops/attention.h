@@ -31,6 +31,8 @@ struct AttentionSettings {
   double dropout_rate = 0;
   int64_t dropout_stream = 0;
   bool gives_bias_gradient = false;
+  // Unless it is zero, the queries are the first of so many, and dropout draws as for them all.
+  Dim all_queries = 0;
 
   double dropout_gain() const { return dropout_rate < 1 ? 1 / (1 - dropout_rate) : 0; }
   Attrs to_attrs() const;

@@ -60,6 +60,11 @@ ELEMENT_OP(WherePositive, where_positive, 2, Float, kAnywhere, Select(a > K(0), 
            {}, where_positive(a, g))
 ELEMENT_OP(Sigmoid, sigmoid, 1, Float, kAnywhere, K(1) / (K(1) + Exponential(Negate(a))),
            g * (y * (1 - y)))
+ELEMENT_OP(Silu, silu, 1, Float, kAnywhere, a / (K(1) + Exponential(Negate(a))), g * silu_slope(a))
+ELEMENT_OP(SiluSlope, silu_slope, 1, Float, kAnywhere,
+           K(1) / (K(1) + Exponential(Negate(a))) *
+               (K(1) + a * (K(1) - K(1) / (K(1) + Exponential(Negate(a))))),
+           g * sigmoid(a) * sigmoid(-a) * (2 - a * tanh(a * 0.5)))
 ELEMENT_OP(Softplus, softplus, 1, Float, kAnywhere,
            Select(a < K(0), K(0), a) + LogarithmOfOnePlus(Exponential(Negate(Magnitude(a)))),
            g * sigmoid(a))

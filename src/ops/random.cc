@@ -88,11 +88,15 @@ Value uniform(Value key, int64_t stream, const Dims& shape) {
 }
 
 Value dropout(Value x, double rate, Value key, int64_t stream) {
+  return dropout_of_part(x, rate, key, stream, x.shape());
+}
+
+Value dropout_of_part(Value x, double rate, Value key, int64_t stream, const Dims& whole) {
   if (!(rate >= 0 && rate <= 1)) fail("the dropout rate is {}, but must be from 0 to 1", rate);
   if (rate == 0) return x;
-  return x.graph().apply(
-      kDropout, {x, key},
-      {.ints = {stream}, .dims = shape_and_strides(x.shape()), .floats = {rate}})[0];
+  Dims dims = shape_and_strides(whole);
+  std::ranges::copy(x.shape(), dims.begin());
+  return x.graph().apply(kDropout, {x, key}, {.ints = {stream}, .dims = dims, .floats = {rate}})[0];
 }
 
 StridedWalk random_positions(const Signature& signature) {

@@ -94,10 +94,23 @@ class Plan::Builder {
     if (std::ranges::all_of(signature.outputs, [](const Layout& y) { return y.size() == 0; }))
       return;
     plan_.steps_.push_back({plan_.backend_.prepare(signature), &node, plan_.places_.size()});
-    scratch_bytes_ = std::max(scratch_bytes_, plan_.steps_.back().kernel.scratch_bytes);
+    place_scratch(plan_.steps_.back());
     if (node.phase != Phase::kCommit) plan_.compute_steps_ = plan_.steps_.size();
     for (const Value input : node.inputs) plan_.places_.push_back(places_[input.id()]);
     for (const Value output : node.outputs()) plan_.places_.push_back(places_[output.id()]);
+  }
+
+  // Small scratch is the same memory for every kernel, and so stays in the cache. Large scratch
+  // takes any gap.
+  void place_scratch(Step& step) {
+    constexpr int64_t kMostCommonScratch = 2 << 20;
+    const int64_t bytes = step.kernel.scratch_bytes;
+    if (bytes <= kMostCommonScratch) {
+      scratch_bytes_ = std::max(scratch_bytes_, bytes);
+      return;
+    }
+    step.scratch_offset = arena_.take(bytes);
+    arena_.give_back(step.scratch_offset, bytes);
   }
 
   void release_if_dead(Value value, const Node& node) {
@@ -118,7 +131,9 @@ class Plan::Builder {
     }
     if (graph_.commit_flag) plan_.commit_flag_ = places_[graph_.commit_flag.id()];
     plan_.arguments_.resize(plan_.places_.size());
-    plan_.scratch_offset_ = arena_.peak();
+    for (Step& step : plan_.steps_) {
+      if (step.scratch_offset < 0) step.scratch_offset = arena_.peak();
+    }
     plan_.arena_bytes_ = arena_.peak() + scratch_bytes_;
   }
 
@@ -156,11 +171,10 @@ void Plan::run(std::span<void* const> inputs, Arena& arena, KernelObserver* obse
 }
 
 void Plan::run_steps(size_t begin, size_t end, Times* times) {
-  std::byte* scratch = bases_[0] + scratch_offset_;
   for (const Step& step : std::span(steps_).subspan(begin, end - begin)) {
     void* const* inputs = arguments_.data() + step.first_argument;
     try {
-      step.kernel.run({inputs, inputs + step.node->inputs.size()}, scratch);
+      step.kernel.run({inputs, inputs + step.node->inputs.size()}, bases_[0] + step.scratch_offset);
     } catch (const Error& error) {
       if (!step.node->origin) throw;
       fail("{}: {}", *step.node->origin, error.what());

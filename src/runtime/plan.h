@@ -66,6 +66,7 @@ class Plan {
     Kernel kernel;
     const Node* node;
     size_t first_argument;
+    int64_t scratch_offset = -1;
   };
   struct Output {
     Layout layout;
@@ -94,7 +95,6 @@ class Plan {
   std::vector<Output> outputs_;
   std::vector<Copy> copies_;
   std::optional<Place> commit_flag_;
-  int64_t scratch_offset_ = 0;
   int64_t arena_bytes_ = 0;
   bool committed_ = false;
 };

@@ -32,8 +32,7 @@ class Scheduler {
       for (const Value input : node.inputs) last_read_[base_of(input).id()] = node.id;
     }
     for (const Value result : graph_.results()) last_read_[base_of(result).id()] = kToTheEnd;
-    for (const Update& update : graph_.updates)
-      state_for_[base_of(update.value).id()] = update.state;
+    for (const Update& update : graph_.updates) aim_at_state(update);
 
     schedule_.store_of.assign(graph_.value_count(), -1);
     for (const Node& node : graph_.nodes()) {
@@ -47,6 +46,20 @@ class Scheduler {
 
  private:
   int& store_id(Value value) { return schedule_.store_of[value.id()]; }
+
+  // An update may be a series of kernels that each work in place on the one before.
+  void aim_at_state(const Update& update) {
+    for (Value value = base_of(update.value);; value = value.operand(0)) {
+      state_for_[value.id()] = update.state;
+      const Node& node = value.node();
+      if (node.inputs.empty() || node.types.size() > 1 || !target_.may_overwrite(node, 0, 0)) return;
+      const Value earlier = node.inputs[0];
+      if (earlier.node().phase != Phase::kCommit || state_for_[earlier.id()] || earlier.dtype() != value.dtype() ||
+          !identical(earlier.shape(), value.shape())) {
+        return;
+      }
+    }
+  }
 
   void place(Value value) {
     const Node& node = value.node();

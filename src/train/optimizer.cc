@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "ops/adam.h"
 #include "ops/elementwise.h"
 
 // Each optimizer is four functions: name, check, slots and update.
@@ -65,14 +66,9 @@ Values update(const AdamW& adam, const UpdateInputs& in) {
   const Value step_size = cast(in.rate * root_correction / (1 - pow(beta1, in.step)), dtype);
   const Value epsilon = maximum(cast(root_correction * adam.eps, dtype), 1e-37);
   const Value decay = cast(1 - in.rate * adam.weight_decay, dtype);
-
-  const Value g = in.gradient;
-  const Value mean = in.slots[0] * beta1 + g * (1 - beta1);
-  const Value square = in.slots[1] * beta2 + g * g * (1 - beta2);
-  const Value peak = adam.amsgrad ? maximum(in.slots[2], square) : square;
-  const Value weights = in.weights * decay - mean * step_size / (sqrt(peak) + epsilon);
-  if (adam.amsgrad) return {weights, mean, square, peak};
-  return {weights, mean, square};
+  const auto number = [&](double value) { return scalar_like(in.weights, value); };
+  return adam_step({number(beta1), number(1 - beta1), number(beta2), number(1 - beta2), step_size, epsilon, decay},
+                   in.weights, in.gradient, in.slots);
 }
 
 }  // namespace

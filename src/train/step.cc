@@ -9,6 +9,7 @@
 #include "train/forward.h"
 #include "train/loss.h"
 #include "train/optimizer.h"
+#include "train/row_gradient.h"
 #include "transform/passes.h"
 
 namespace onnxtrain {
@@ -105,21 +106,23 @@ Values trace_backward(const Values& forward, const StateInputs& in, const State&
   return changes;
 }
 
-void add_commit(Graph& graph, const Values& changes, const StateInputs& in, const State& state,
-                const Optimizer& optimizer) {
+// Each of `changes`, where it is better held as rows.
+using RowGradients = std::vector<std::optional<RowGradient>>;
+
+void add_commit(Graph& graph, const Values& changes, const RowGradients& as_rows, const StateInputs& in,
+                const State& state, const Optimizer& optimizer) {
   graph.commit_flag = is_finite(sum_all(graph.outputs[0]));
   graph.phase = Phase::kCommit;
-  auto next = changes.begin();
-  for (size_t i = 0; i < state.variables.size(); ++i) {
-    const Value change = state.variables[i].changes ? *next++ : Value();
+  for (size_t i = 0, next = 0; i < state.variables.size(); ++i) {
+    if (!state.variables[i].changes) continue;
+    const std::optional<RowGradient>& rows = as_rows[next];
+    const Value change = changes[next++];
     if (!change) continue;
     const Values& arrays = in.variables[i];
-    const Values updated =
-        state.variables[i].trains()
-            ? build_update(
-                  optimizer,
-                  {in.rate, in.step, arrays[0], change, {arrays.begin() + 1, arrays.end()}})
-            : Values{change};
+    const UpdateInputs inputs{in.rate, in.step, arrays[0], change, {arrays.begin() + 1, arrays.end()}};
+    const Values updated = !state.variables[i].trains() ? Values{change}
+                           : rows                       ? rows->build_update(optimizer, inputs)
+                                                        : build_update(optimizer, inputs);
     for (size_t j = 0; j < updated.size(); ++j) graph.updates.push_back({arrays[j], updated[j]});
   }
 }
@@ -162,12 +165,17 @@ std::unique_ptr<Graph> trace_step(StepKind kind, const Setup& setup, const Train
   graph->origin = nullptr;
   Values present = changes;
   std::ranges::replace(present, Value(), scalar_like(forward[0], 0));
+  RowGradients as_rows(changes.size());
+  for (size_t i = 0; kind != StepKind::kGradients && i < changes.size(); ++i) {
+    const std::optional<RowGradient>& rows = as_rows[i] = RowGradient::from(changes[i]);
+    if (rows) present[i] = rows->distinct_rows();
+  }
   report.push_back(squared_norms(present));
   graph->outputs = {concat(report, 0)};
   if (kind == StepKind::kGradients) {
     graph->outputs.insert(graph->outputs.end(), present.begin(), present.end());
   } else {
-    add_commit(*graph, changes, in, state, options.optimizer);
+    add_commit(*graph, changes, as_rows, in, state, options.optimizer);
   }
   return graph;
 }

@@ -43,7 +43,7 @@ class Pipeliner {
       if (streams) {
         run_.push_back(&node);
       } else {
-        keep(node);
+        copy_.keep(node);
       }
     }
     end_run();
@@ -74,11 +74,6 @@ class Pipeliner {
            std::ranges::none_of(node.inputs, [&](Value input) { return is_among(input, run_); });
   }
 
-  void keep(const Node& node) {
-    copy_.stand_in_for(node);
-    copy_.set(node, copy_.graph().append(*node.op, copy_[node.inputs], node.attrs, node.types).outputs());
-  }
-
   // Windows overlap, so what makes their pixels must be free to make some twice.
   bool can_repeat(const Node& node, Members members) const {
     if (node.op != &ops::kFused || node.types.size() > 1) return false;
@@ -99,7 +94,7 @@ class Pipeliner {
     const auto is_conv = [](const Node* node) { return node->op != &ops::kFused && node->op != &ops::kMoments; };
     if (members.size() > 1 && std::ranges::any_of(members, is_conv))
       return outline(copy_, members, uses_, ops::kPipeline);
-    for (const Node* member : members) keep(*member);
+    for (const Node* member : members) copy_.keep(*member);
   }
 
   void end_run() { emit(std::exchange(run_, {})); }

@@ -72,9 +72,7 @@ class Fuser {
  private:
   void keep(const Node& node) {
     for (const Value input : node.inputs) emit(group_of_[input.node().id]);
-    copy_.stand_in_for(node);
-    copy_.set(node,
-              copy_.graph().append(*node.op, copy_[node.inputs], node.attrs, node.types).outputs());
+    copy_.keep(node);
   }
 
   void add(const Node& node) {

@@ -13,6 +13,10 @@ namespace onnxtrain {
 // moves a bias into its matmul. It runs before differentiation.
 std::unique_ptr<Graph> recognize(const Graph& graph);
 
+// Where only a slice of a value is used, computes only that slice. A classifier that reads its first
+// token so skips the other tokens in most of its last layer.
+std::unique_ptr<Graph> drop_unused_rows(const Graph& graph);
+
 // Replaces the chosen composites with their decompositions.
 std::unique_ptr<Graph> decompose(const Graph& graph,
                                  const std::function<bool(const Node&)>& chosen);
@@ -34,5 +38,9 @@ std::unique_ptr<Graph> place_copies(const Graph& graph, const Target& target);
 
 // Gathers neighbouring kernels that the target can stream into kPipeline nodes.
 std::unique_ptr<Graph> form_pipelines(const Graph& graph, const Target& target);
+
+// Moves a weight's gradient to the end of the backward pass if it is larger than what it is made
+// from. The saved activations are gone by then, and it takes their memory.
+std::unique_ptr<Graph> postpone_gradients(const Graph& graph);
 
 }  // namespace onnxtrain

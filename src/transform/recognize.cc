@@ -26,6 +26,12 @@ bool is_row_vector(Value vector, Value rows) {
   return vector.rank() == 1 && identical(vector.dim(0), rows.dim(-1));
 }
 
+bool is_row_mean(Value sum, Value divisor) {
+  const Value x = sum.operand(0);
+  return sum.node().attrs.ints == Shape{x.rank() - 1} && x.dim(-1).is_constant() &&
+         scalar_value(divisor) == x.dim(-1).hint();
+}
+
 // x * (1 + erf(x / sqrt(2))) / 2, with the factors in any order.
 Value match_gelu(Value y) {
   if (!y.is(ops::kMul)) return {};
@@ -41,24 +47,32 @@ Value match_gelu(Value y) {
   return {};
 }
 
-// LayerNormalization as it is written before opset 17.
+// RMSNormalization as it is written before opset 23.
+Value match_rms_norm(Value y) {
+  if (!y.is(ops::kMul)) return {};
+  Value x, scale, epsilon, width, square_sum;
+  const Pattern mean_square = over({ops::kReduceSum, {times(&x, &x)}, &square_sum}, &width);
+  const Pattern root{ops::kSqrt, {{ops::kAdd, {mean_square, &epsilon}}}};
+  if (!times(times(over(1.0, root), &x), &scale).matches(y) && !times(over(&x, root), &scale).matches(y))
+    return {};
+  const std::optional<double> epsilon_value = scalar_value(epsilon);
+  if (!is_row_mean(square_sum, width) || !is_row_vector(scale, x) || !epsilon_value) return {};
+  return ops::rms_norm(x, scale, *epsilon_value);
+}
+
+// LayerNormalization as it is written before opset 17, once most of it has become an RMS norm.
 Value match_layer_norm(Value y) {
   if (!y.is(ops::kAdd)) return {};
-  Value x, scale, bias, epsilon, width, centered, sum, square_sum;
-  const Pattern mean = over({ops::kReduceSum, {&x}, &sum}, &width);
-  const Pattern variance =
-      over({ops::kReduceSum, {times(&centered, &centered)}, &square_sum}, &width);
-  const Pattern normalized =
-      over({ops::kSub, {&x, mean}, &centered}, {ops::kSqrt, {{ops::kAdd, {variance, &epsilon}}}});
-  if (!plus(times(normalized, &scale), &bias).matches(y)) return {};
-  const Shape last_axis{x.rank() - 1};
-  const std::optional<double> epsilon_value = scalar_value(epsilon);
-  if (sum.node().attrs.ints != last_axis || square_sum.node().attrs.ints != last_axis ||
-      !is_row_vector(scale, x) || !is_row_vector(bias, x) || !x.dim(-1).is_constant() ||
-      scalar_value(width) != x.dim(-1).hint() || !epsilon_value) {
+  Value x, scale, bias, width, sum, norm;
+  const Pattern centered{ops::kSub, {&x, over({ops::kReduceSum, {&x}, &sum}, &width)}};
+  if (!plus({ops::kRmsNorm, {centered, &scale}, &norm}, &bias).matches(y) || !is_row_mean(sum, width) || !is_row_vector(bias, x))
     return {};
-  }
-  return ops::layer_norm(x, scale, bias, *epsilon_value);
+  return ops::layer_norm(x, scale, bias, norm.node().attrs.floats[0]);
+}
+
+Value match_silu(Value y) {
+  Value x;
+  return y.is(ops::kMul) && times({ops::kSigmoid, {&x}}, &x).matches(y) ? ops::silu(x) : Value();
 }
 
 // Where(IsNaN(p), 0, p) after a softmax hides fully masked rows from the output, but not from
@@ -95,7 +109,7 @@ std::unique_ptr<Graph> recognize(const Graph& graph) {
     const Value y = inputs[0].graph().apply(*old.op, inputs, old.attrs)[0];
     std::vector<bool> shared;
     for (const Value input : old.inputs) shared.push_back(uses[input.id()] > 1);
-    for (const Value found : {match_gelu(y), match_layer_norm(y), match_guarded_softmax(y),
+    for (const Value found : {match_gelu(y), match_silu(y), match_layer_norm(y), match_rms_norm(y), match_guarded_softmax(y),
                               match_biased_matmul(y, shared), match_attention(y)}) {
       if (found && identical(found.shape(), y.shape())) return Values{found};
     }

@@ -1,4 +1,5 @@
 #include "cpu/simd/simd.h"
+#include "ops/adam.h"
 #include "ops/elementwise.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -72,8 +73,29 @@ void uniform(uint64_t key, int64_t first, int64_t step, float* out, int64_t coun
   });
 }
 
+using ops::AdamFactors;
+HWY_INLINE Vector root(Vector x) { return hn::Sqrt(x); }
+#define ADAM_INLINE HWY_INLINE
+#include "ops/adam_formula.inc"
+
+void adam(Buffers buffers, int64_t first, int64_t count) {
+  const auto factor = [&](int index) HWY_ATTR { return hn::Set(kFloats, *buffers.in<float>(4 + index)); };
+  const AdamFactors<Vector> factors{factor(0), factor(1), factor(2), factor(3), factor(4), factor(5), factor(6)};
+  const auto in = [&](int index) { return buffers.in<float>(index) + first; };
+  const auto out = [&](int index) { return buffers.out<float>(index) + first; };
+  for_each_vector(count, [&factors, weights = in(0), gradient = in(1), means = in(2), squares = in(3),
+                          new_weights = out(0), new_means = out(1), new_squares = out(2)](auto lanes) HWY_ATTR {
+    Vector mean = lanes.load(means);
+    Vector square = lanes.load(squares);
+    take_in_gradient(factors, lanes.load(gradient), mean, square);
+    lanes.store(stepped(factors, lanes.load(weights), mean, square), new_weights);
+    lanes.store(mean, new_means);
+    lanes.store(square, new_squares);
+  });
+}
+
 const ElementLoops* element_table() {
-  static constexpr ElementLoops kLoops{find, float_from_bool, uniform};
+  static constexpr ElementLoops kLoops{find, float_from_bool, uniform, adam};
   return &kLoops;
 }
 

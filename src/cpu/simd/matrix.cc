@@ -24,7 +24,7 @@ constexpr int kTileVectors = HWY_REGISTERS >= 32 ? 4 : 2;
 constexpr int64_t kTileColumns = kTileVectors * kLanes;
 
 // Unrolling keeps the accumulators in registers.
-#define UNROLLED _Pragma("GCC unroll 8")
+#define UNROLLED _Pragma("GCC unroll 16")
 
 template <bool kWhole>
 HWY_INLINE Vector load(const float* from, int64_t count) {
@@ -181,50 +181,58 @@ void multiply_thin(const Product& product) {
   kByColumns[product.columns - 1](product);
 }
 
-// Four floats from every fourth row, one row in each 128-bit block.
-template <class Tag>
-HWY_INLINE hn::Vec<Tag> load_quads(Tag tag, const float* from, int64_t stride) {
-  constexpr int64_t kTagLanes = hn::MaxLanes(Tag());
-  if constexpr (kTagLanes == 4) {
-    return hn::LoadU(tag, from);
-  } else {
-    const hn::Half<Tag> half;
-    return hn::Combine(tag, load_quads(half, from + kTagLanes / 2 * stride, stride),
-                       load_quads(half, from, stride));
+// Turns the rows of a square into its columns, by perfect shuffles.
+HWY_INLINE void transpose_square(Vector (&rows)[kLanes]) {
+  _Pragma("GCC unroll 4") for (int64_t done = 1; done < kLanes; done *= 2) {
+    Vector mixed[kLanes];
+    UNROLLED for (int i = 0; i < kLanes / 2; ++i) {
+      mixed[2 * i] = hn::InterleaveWholeLower(kFloats, rows[i], rows[i + kLanes / 2]);
+      mixed[2 * i + 1] = hn::InterleaveWholeUpper(kFloats, rows[i], rows[i + kLanes / 2]);
+    }
+    UNROLLED for (int i = 0; i < kLanes; ++i) rows[i] = mixed[i];
   }
 }
 
-// kLanes rows by four columns. Loading by blocks leaves only shuffles within a block.
-HWY_INLINE void transpose_strip(const float* from, int64_t from_stride, float* to,
-                                int64_t to_stride) {
-  const hn::Repartition<double, Floats> pairs;
-  Vector rows[4];
-  UNROLLED for (int i = 0; i < 4; ++i) rows[i] =
-      load_quads(kFloats, from + i * from_stride, from_stride);
-  const auto low01 = hn::BitCast(pairs, hn::InterleaveLower(kFloats, rows[0], rows[1]));
-  const auto low23 = hn::BitCast(pairs, hn::InterleaveLower(kFloats, rows[2], rows[3]));
-  const auto high01 = hn::BitCast(pairs, hn::InterleaveUpper(kFloats, rows[0], rows[1]));
-  const auto high23 = hn::BitCast(pairs, hn::InterleaveUpper(kFloats, rows[2], rows[3]));
-  const Vector columns[4] = {hn::BitCast(kFloats, hn::InterleaveLower(pairs, low01, low23)),
-                             hn::BitCast(kFloats, hn::InterleaveUpper(pairs, low01, low23)),
-                             hn::BitCast(kFloats, hn::InterleaveLower(pairs, high01, high23)),
-                             hn::BitCast(kFloats, hn::InterleaveUpper(pairs, high01, high23))};
-  UNROLLED for (int i = 0; i < 4; ++i) hn::StoreU(columns[i], kFloats, to + i * to_stride);
+// Up to a square of elements. With `pads`, each row of the result is filled up with zeros.
+template <bool kWhole>
+HWY_INLINE void transpose_block(const float* from, int64_t from_stride, float* to, int64_t to_stride,
+                                int64_t rows, int64_t columns, bool pads) {
+  Vector square[kLanes];
+  UNROLLED for (int i = 0; i < kLanes; ++i, from += from_stride) {
+    square[i] = kWhole || i < rows ? load<kWhole>(from, columns) : hn::Zero(kFloats);
+  }
+  transpose_square(square);
+  UNROLLED for (int j = 0; j < kLanes; ++j, to += to_stride) {
+    if (kWhole || (j < columns && pads)) {
+      hn::StoreU(square[j], kFloats, to);
+    } else if (j < columns) {
+      hn::StoreN(square[j], kFloats, to, rows);
+    }
+  }
+}
+
+HWY_NOINLINE void transpose_blocks(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
+                      int64_t columns, bool pads) {
+  for (int64_t i = 0; i < rows; i += kLanes) {
+    for (int64_t j = 0; j < columns; j += kLanes) {
+      const float* source = from + i * from_stride + j;
+      float* target = to + j * to_stride + i;
+      if (i + kLanes <= rows && j + kLanes <= columns) {
+        transpose_block<true>(source, from_stride, target, to_stride, kLanes, kLanes, pads);
+      } else {
+        transpose_block<false>(source, from_stride, target, to_stride, std::min(kLanes, rows - i), std::min(kLanes, columns - j), pads);
+      }
+    }
+  }
 }
 
 void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
                int64_t columns) {
-  const int64_t whole_rows = rows / kLanes * kLanes;
-  const int64_t whole_columns = columns / 4 * 4;
-  for (int64_t i = 0; i < whole_rows; i += kLanes) {
-    for (int64_t j = 0; j < whole_columns; j += 4) {
-      transpose_strip(from + i * from_stride + j, from_stride, to + j * to_stride + i, to_stride);
-    }
-  }
+  // Most of a square would be empty for a colour image.
+  constexpr int64_t kNarrow = 4;
+  if (rows >= kNarrow && columns >= kNarrow) return transpose_blocks(from, from_stride, to, to_stride, rows, columns, /*pads=*/false);
   for (int64_t i = 0; i < rows; ++i) {
-    for (int64_t j = i < whole_rows ? whole_columns : 0; j < columns; ++j) {
-      to[j * to_stride + i] = from[i * from_stride + j];
-    }
+    for (int64_t j = 0; j < columns; ++j) to[j * to_stride + i] = from[i * from_stride + j];
   }
 }
 
@@ -257,11 +265,11 @@ void pack(Matrix b, int64_t depth, int64_t columns, float* packed, int64_t panel
   for (int64_t column = 0; column < columns; column += kTileColumns, packed += panel_stride) {
     const int64_t width = std::min(kTileColumns, columns - column);
     const Matrix part = b.from(0, column);
-    if (width < kTileColumns) std::fill_n(packed, depth * kTileColumns, 0.0F);
     if (b.row_stride == 1) {
-      transpose(part.data, b.column_stride, packed, kTileColumns, width, depth);
+      transpose_blocks(part.data, b.column_stride, packed, kTileColumns, width, depth, /*pads=*/true);
       continue;
     }
+    if (width < kTileColumns) std::fill_n(packed, depth * kTileColumns, 0.0F);
     for (int64_t k = 0; k < depth; ++k) {
       for (int64_t j = 0; j < width; ++j) packed[k * kTileColumns + j] = *part.from(k, j).data;
     }

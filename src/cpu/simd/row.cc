@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "cpu/simd/row.cc"
 #include <hwy/foreach_target.h>  // Includes this file again for each instruction set.
 
-#include "cpu/simd/math-inl.h"
+#include "cpu/simd/formulas-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace onnxtrain::cpu::HWY_NAMESPACE {
@@ -85,7 +85,7 @@ void softmax_grad(const float* y, const float* g, float* dx, int64_t width) {
   });
 }
 
-void log_softmax(const float* x, float* y, int64_t width) {
+void log_softmax_of_row(const float* x, float* y, int64_t width) {
   const Vector top = splat(greatest(x, width));
   // The greatest element's own 1 stays out of the sum, where it would swamp the small terms.
   size_t ties = 0;
@@ -97,6 +97,43 @@ void log_softmax(const float* x, float* y, int64_t width) {
   const Vector log_total = splat(std::log1p(others + (static_cast<float>(ties) - 1)));
   for_each_vector(width,
                   [=](auto lanes) HWY_ATTR { lanes.store(lanes.load(x) - top - log_total, y); });
+}
+
+constexpr int64_t kShortRow = 24;
+
+// The same for up to kLanes short rows, one in each lane.
+void log_softmax_of_short_rows(const float* x, float* y, int64_t rows, int64_t width) {
+  const auto starts = hn::Min(hn::Iota(kInts, 0), hn::Set(kInts, static_cast<int32_t>(rows - 1))) * hn::Set(kInts, static_cast<int32_t>(width));
+  Vector columns[kShortRow];
+  Vector top = splat(-kInfinity);
+  for (int64_t i = 0; i < width; ++i) {
+    columns[i] = hn::GatherIndex(kFloats, x + i, starts);
+    top = maximum_formula(top, columns[i]);
+  }
+  Vector others = splat(0);
+  Vector ties = splat(-1);
+  for (int64_t i = 0; i < width; ++i) {
+    columns[i] -= top;
+    ties += hn::IfThenElseZero(columns[i] == splat(0), splat(1));
+    others += hn::IfThenZeroElse(columns[i] == splat(0), exponential(columns[i]));
+  }
+  const Vector log_total = LogarithmOfOnePlus(others + ties);
+  HWY_ALIGN float results[kShortRow][kLanes];
+  for (int64_t i = 0; i < width; ++i) hn::Store(columns[i] - log_total, kFloats, results[i]);
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t i = 0; i < width; ++i) *y++ = results[i][row];
+  }
+}
+
+void log_softmax(const float* x, float* y, int64_t rows, int64_t width) {
+  const int64_t together = width <= kShortRow ? kLanes : 1;
+  for (int64_t row = 0; row < rows; row += together, x += together * width, y += together * width) {
+    if (together == 1) {
+      log_softmax_of_row(x, y, width);
+    } else {
+      log_softmax_of_short_rows(x, y, std::min(together, rows - row), width);
+    }
+  }
 }
 
 void layer_norm(NormRow row, const float* bias, float epsilon, float* y, float* mean,

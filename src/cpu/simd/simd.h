@@ -68,9 +68,11 @@ struct MatrixLoops {
   int64_t lanes, tile_columns;
   void (*multiply)(const Product& product);
   // For so few columns that `multiply` would leave most lanes idle. The vectors run along the
-  // depth, so A's depth stride must be one, and B is [columns][depth]. It does not accumulate.
+  // depth, so A's depth stride must be one, and B is [columns][depth], with `b_row_stride` from
+  // one column to the next. It does not accumulate.
   void (*multiply_thin)(const Product& product);
-  // Packs B into panels of `tile_columns`, `panel_stride` apart. The last is padded with zeros.
+  // Packs B into panels of `tile_columns`, `panel_stride` apart. The last vector of each row is
+  // padded with zeros.
   void (*pack)(Matrix b, int64_t depth, int64_t columns, float* packed, int64_t panel_stride);
   void (*copy_rows)(Region from, float* to, int64_t to_stride);
   // to[j][i] = from[i][j]
@@ -89,6 +91,8 @@ struct ElementLoops {
   ElementLoop float_from_bool;
   // uniform_at for positions first, first + step, ...
   void (*uniform)(uint64_t key, int64_t first, int64_t step, float* out, int64_t count);
+  // kAdam, on `count` elements from `first` on.
+  void (*adam)(Buffers buffers, int64_t first, int64_t count);
 };
 
 struct NormRow {
@@ -113,7 +117,7 @@ struct RowLoops {
   float (*least)(const float* x, int64_t width);
   void (*softmax)(const float* x, float* y, int64_t width, bool zero_if_masked);
   void (*softmax_grad)(const float* y, const float* g, float* dx, int64_t width);
-  void (*log_softmax)(const float* x, float* y, int64_t width);
+  void (*log_softmax)(const float* x, float* y, int64_t rows, int64_t width);
   void (*layer_norm)(NormRow row, const float* bias, float epsilon, float* y, float* mean,
                      float* inverse_deviation);
   // Adds to `dscale` and `dbias`.
