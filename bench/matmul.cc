@@ -107,6 +107,7 @@ double speed(const Product& product, int threads) {
 int main(int argc, char** argv) try {
   using namespace onnxtrain;
   const int threads = argc > 1 ? std::stoi(argv[1]) : available_threads();
+  cpu::make_backend(1);  // Applies ONNXTRAIN_MAX_ISA, which then holds for the peak too.
   nlohmann::ordered_json results{{"peak", peak(threads)}};
   for (const Product& p :
        {Product{1024, 384, 1536, false, true}, Product{1024, 1536, 384, false, false},

@@ -35,7 +35,8 @@ class System:
     can_hold_to_avx2: bool = True
 
 
-OURS = System("onnxtrain", "system_onnxtrain", allocators=("default",))
+# Not beside PyTorch, whose environment has a NumPy that loads 15 MB of MKL.
+OURS = System("onnxtrain", "system_onnxtrain", "dev", allocators=("default",))
 EAGER = System("PyTorch eager", "system_pytorch")
 SYSTEMS = {
     "onnxtrain": OURS,

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "cpu/simd/simd.h"
+#include "cpu/tasks.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/matrix.cc"
@@ -32,13 +33,15 @@ HWY_INLINE Vector load(const float* from, int64_t count) {
 }
 
 template <int kRows, int kVectors>
-HWY_INLINE void add_products(const Product& product, const float* a, const float* b, Vector (&sums)[kRows][kVectors]) {
+HWY_INLINE void add_products(const Product& product, const float* a, const float* b, Range depth, Vector (&sums)[kRows][kVectors]) {
   constexpr int64_t kDepthBetweenFetches = 16;
   const int64_t row_stride = product.a.row_stride;
   const int64_t depth_stride = product.a.column_stride;
   const int64_t b_stride = product.b_row_stride == 0 ? kTileColumns : product.b_row_stride;
   Lookahead* const ahead = product.ahead;
-  for (int64_t left = product.depth, steps = 0; left > 0; left -= steps) {
+  a += depth.begin * depth_stride;
+  b += depth.begin * b_stride;
+  for (int64_t left = depth.size(), steps = 0; left > 0; left -= steps) {
     steps = ahead == nullptr || left < 2 * kDepthBetweenFetches ? left : kDepthBetweenFetches;
     if (ahead != nullptr) ahead->advance(steps * kRows * kVectors);
     int64_t k = steps;
@@ -61,29 +64,32 @@ HWY_INLINE float* row_of_c(const Product& product, int64_t row) {
   return product.c_rows == nullptr ? product.c[row] : product.c_rows[row];
 }
 
-// The one micro-kernel. Only the last vector of a row of C may be partial.
+// The one micro-kernel, on a part of the depth. Only the last vector of a row of C may be partial.
 template <int kRows, int kVectors, bool kWhole>
-HWY_INLINE void multiply_tile(const Product& product, int64_t first_row, int64_t column) {
+HWY_INLINE void multiply_part(const Product& product, int64_t first_row, int64_t column, Range depth) {
   const int64_t last_count = product.columns - column - (kVectors - 1) * kLanes;
   const auto load_vector = [last_count](const float* row, int v) HWY_ATTR {
     return v + 1 < kVectors ? load<true>(row + v * kLanes, 0) : load<kWhole>(row + v * kLanes, last_count);
   };
   Vector sums[kRows][kVectors];
   float* c[kRows];
-  UNROLLED for (int v = 0; v < kVectors; ++v) {
-    sums[0][v] = product.bias == nullptr ? hn::Zero(kFloats) : load_vector(product.bias + column, v);
-  }
   UNROLLED for (int row = 0; row < kRows; ++row) {
     c[row] = row_of_c(product, first_row + row) + column;
-    UNROLLED for (int v = 0; v < kVectors; ++v) sums[row][v] = sums[0][v];
+    UNROLLED for (int v = 0; v < kVectors; ++v) sums[row][v] = hn::Zero(kFloats);
     UNROLLED for (int at = 0; at < kVectors * kLanes; at += 16) hwy::Prefetch(c[row] + at);
   }
   const float* a = product.a.from(first_row, 0).data;
   const float* b = product.b + column * (product.b_row_stride == 0 ? product.depth : 1);
   const Segments& segments = product.segments;
   for (int64_t i = 0; i < segments.count; ++i)
-    add_products(product, a + segments.a_offsets[i], b + segments.b_offsets[i], sums);
-  if (product.accumulate) {
+    add_products(product, a + segments.a_offsets[i], b + segments.b_offsets[i], depth, sums);
+  if (product.bias != nullptr && depth.end == product.depth) {
+    UNROLLED for (int v = 0; v < kVectors; ++v) {
+      const Vector bias = load_vector(product.bias + column, v);
+      UNROLLED for (int row = 0; row < kRows; ++row) sums[row][v] += bias;
+    }
+  }
+  if (product.accumulate || depth.begin > 0) {
     UNROLLED for (int row = 0; row < kRows; ++row) {
       UNROLLED for (int v = 0; v < kVectors; ++v) sums[row][v] += load_vector(c[row], v);
     }
@@ -92,6 +98,18 @@ HWY_INLINE void multiply_tile(const Product& product, int64_t first_row, int64_t
     UNROLLED for (int v = 0; v < kVectors - int{!kWhole}; ++v) hn::StoreU(sums[row][v], kFloats, c[row] + v * kLanes);
     if (!kWhole) hn::StoreN(sums[row][kVectors - 1], kFloats, c[row] + (kVectors - 1) * kLanes, last_count);
   }
+}
+
+// The rounding error grows with the length of a sum, so a deep one is made of several.
+template <int kRows, int kVectors, bool kWhole>
+HWY_INLINE void multiply_tile(const Product& product, int64_t row, int64_t column) {
+  constexpr int64_t kUsualTerms = 256;
+  Range depth;
+  do {
+    const int64_t left = product.depth - depth.end;
+    depth = {depth.end, depth.end + (left > kUsualTerms * 3 / 2 ? kUsualTerms : left)};
+    multiply_part<kRows, kVectors, kWhole>(product, row, column, depth);
+  } while (depth.end < product.depth);
 }
 
 template <int kRows, int kVectors>
