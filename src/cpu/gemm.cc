@@ -23,19 +23,22 @@ constexpr int64_t kAmpleDepth = 384;
 // In floats. It leaves room for the next block, and for the rows of A and C that stream past.
 int64_t right_block_budget() { return cache_bytes() / 10; }
 
-// Whether a column of a block, with rows this far apart, would fall in too few cache sets.
-bool crowds_cache(int64_t stride) {
-  return std::gcd(float_bytes(stride), int64_t{1} << 16) * kAmpleDepth > cache_bytes();
+// Whether so many lines, this far apart, would fall in too few cache sets.
+bool crowds_cache(int64_t stride, int64_t lines) {
+  return std::gcd(float_bytes(stride), int64_t{1} << 16) * lines > cache_bytes();
 }
 
 // Equal blocks. A gathered A is gathered again for each block of columns, so it gets wider and
 // shallower ones. So does a single tile of rows, which then reads B in the order that it lies in.
 int64_t depth_of_blocks(Gemm::Sizes sizes, LeftAccess access) {
-  const bool streams_right = sizes.rows <= kTileRows && sizes.columns >= 256;
-  const int64_t most = streams_right ? 32 : access == LeftAccess::kInPlace ? 2 * kAmpleDepth : kAmpleDepth;
+  int64_t most = access == LeftAccess::kInPlace ? 2 * kAmpleDepth : kAmpleDepth;
+  if (access == LeftAccess::kInPlaceShallow) most = kAmpleDepth / 2;
+  if (sizes.rows <= kTileRows && sizes.columns >= 256) most = 32;
   if (sizes.depth <= most) return std::max<int64_t>(sizes.depth, 1);
   return padded_floats(ceil_div(sizes.depth, ceil_div(sizes.depth, most)));
 }
+
+bool is_gathered(LeftAccess access) { return access >= LeftAccess::kGatherRows; }
 
 // Small operands are in a cache already, where fetching them ahead only gets in the way.
 bool is_worth_fetching(Gemm::Sizes sizes) {
@@ -46,8 +49,8 @@ bool is_worth_fetching(Gemm::Sizes sizes) {
 }  // namespace
 
 LeftAccess access_for(Matrix a, int64_t depth) {
-  constexpr int64_t kShallow = 64;
-  return a.row_stride == 1 && depth > kShallow && crowds_cache(a.column_stride) ? LeftAccess::kGatherColumns : LeftAccess::kInPlace;
+  if (a.row_stride != 1 || !crowds_cache(a.column_stride, std::min(depth, kAmpleDepth))) return LeftAccess::kInPlace;
+  return crowds_cache(a.column_stride, kAmpleDepth / 2) ? LeftAccess::kGatherColumns : LeftAccess::kInPlaceShallow;
 }
 
 // One thread's work on one task.
@@ -94,7 +97,7 @@ class Gemm::Worker {
     if (!whole) return operands_.pack_right(block.batch, block.depth, block.columns, packed_);
     const Matrix b = whole->from(block.depth.begin, block.columns.begin);
     if (b.column_stride == 1 && b.row_stride > 0 && product.columns % loops.lanes == 0 &&
-        (block.rows.size() <= 2 * kTileRows || !crowds_cache(b.row_stride))) {
+        (block.rows.size() <= 2 * kTileRows || !crowds_cache(b.row_stride, std::min(product.depth, kAmpleDepth)))) {
       product.b = b.data;
       product.b_row_stride = b.row_stride;
     } else {
@@ -103,7 +106,7 @@ class Gemm::Worker {
   }
 
   Matrix left_block(const Block& block, Range rows, const std::optional<Matrix>& whole) const {
-    if (whole && gemm_.access_ == LeftAccess::kInPlace) return whole->from(rows.begin, block.depth.begin);
+    if (whole && !is_gathered(gemm_.access_)) return whole->from(rows.begin, block.depth.begin);
     const bool by_rows = gemm_.access_ == LeftAccess::kGatherRows;
     const int64_t stride = by_rows ? padded_floats(block.depth.size()) : kRowsAtOnce;
     if (whole) {
@@ -191,9 +194,9 @@ double Gemm::estimated_cycles(Split split) const {
   const int64_t width = loops_->tile_columns;
   const auto rows = static_cast<double>(ceil_div(sizes_.rows, split.rows));
   const auto columns =
-      static_cast<double>(ceil_div(ceil_div(sizes_.columns, width), split.columns) * width);
+      static_cast<double>(std::min(ceil_div(ceil_div(sizes_.columns, width), split.columns) * width, round_up(sizes_.columns, loops_->lanes)));
   const auto depth = static_cast<double>(ceil_div(sizes_.depth, split.depth));
-  const double left_cost = access_ == LeftAccess::kInPlace ? 0.25 : 1;
+  const double left_cost = is_gathered(access_) ? 1 : 0.25;
   const double task = depth * (rows * columns / 16 + columns / 2 + rows * left_cost);
   return task * static_cast<double>(ceil_div(tasks(split), threads_)) +
          static_cast<double>((split.depth - 1) * partial_floats());
@@ -222,7 +225,7 @@ Gemm::Split Gemm::choose_split() const {
 int64_t Gemm::right_floats() const { return padded_floats(block_depth_ * block_columns_); }
 
 int64_t Gemm::thread_floats() const {
-  const int64_t rows = access_ == LeftAccess::kInPlace ? 0 : kRowsAtOnce;
+  const int64_t rows = is_gathered(access_) ? kRowsAtOnce : 0;
   return right_floats() + rows * padded_floats(block_depth_);
 }
 

@@ -33,9 +33,10 @@ class Operands {
   ~Operands() = default;
 };
 
-enum class LeftAccess : uint8_t { kInPlace, kGatherRows, kGatherColumns };
+enum class LeftAccess : uint8_t { kInPlace, kInPlaceShallow, kGatherRows, kGatherColumns };
 
-// In place, unless the columns of a transposed A would crowd each other out of the cache.
+// The columns of a transposed A may crowd each other out of the cache. Then fewer are taken at once,
+// or they are gathered.
 LeftAccess access_for(Matrix a, int64_t depth);
 
 class Gemm {

@@ -31,7 +31,8 @@ void PackedProduct::multiply(const Job& job, Range panels) const {
   const int64_t block = block_panels * loops_->tile_columns;
   Product product{.a = job.a, .rows = job.rows, .depth = depth, .accumulate = job.accumulate, .ahead = job.ahead};
   const Range columns = columns_of(panels);
-  for (int64_t column = columns.begin; column < columns.end; column += block) {
+  for (int64_t i = 0, blocks = ceil_div(columns.size(), block); i < blocks; ++i) {
+    const int64_t column = columns.begin + (job.reversed ? blocks - 1 - i : i) * block;
     product.b = job.packed + column * depth_;
     product.c = job.c.from(0, column);
     product.columns = std::min(block, columns.end - column);

@@ -36,6 +36,8 @@ class PackedProduct {
     // The rest of A is taken to be zero.
     int64_t most_depth = std::numeric_limits<int64_t>::max();
     Lookahead* ahead = nullptr;
+    // Starts from the last panel. Where B outgrows the cache, that is what the last job left there.
+    bool reversed = false;
   };
   void multiply(const Job& job, Range panels) const;
   void multiply(const Job& job) const { multiply(job, {0, panels()}); }

@@ -61,11 +61,33 @@ class Recurrence {
         std::min(batch_, round_up(ceil_div(batch_, kMostRows), shares_rows ? pool.threads() : 1));
   }
 
-  void multiply(const PackedProduct& product, const PackedProduct::Job& job) const {
+  // What a task keeps from one step to the next.
+  struct Progress {
+    const float* packed;
+    Lookahead ahead{};
+    bool reversed = false;
+  };
+
+  // Fetches these arrays, of so many slots each, during the step's products.
+  void begin_step(Progress& progress, int64_t rows, std::initializer_list<std::pair<RowSpan, int64_t>> coming) const {
+    progress.reversed = !progress.reversed;
+    const int64_t time = progress.ahead.elapsed();
+    progress.ahead.clear();
+    for (const auto& [array, slots] : coming) progress.ahead.add({array.data, rows, slots * width_, array.stride});
+    progress.ahead.spread_over(time);
+  }
+
+  void multiply(const Stage& stage, Progress& progress, PackedProduct::Job job) const {
+    const PackedProduct& product = stage.product;
+    job.packed = progress.packed + stage.packed_at;
+    job.reversed = progress.reversed;
+    job.ahead = &progress.ahead;
     if (!shares_columns_) return product.multiply(job);
     // There is then one task, which runs outside the pool.
     pool_->run(pool_->threads(), [&](int64_t part, int) {
-      product.multiply(job, part_of(product.panels(), pool_->threads(), part));
+      PackedProduct::Job own = job;
+      if (part > 0) own.ahead = nullptr;
+      product.multiply(own, part_of(product.panels(), pool_->threads(), part));
     });
   }
 
@@ -132,6 +154,7 @@ class ForwardPass : public Recurrence {
 
   void operator()(Buffers buffers, std::byte* scratch) const {
     for_each_task(buffers, scratch, [&](Range rows, const float* packed, float* floats) {
+      Progress progress{packed};
       Arrays arrays;
       arrays[kProduct] = own(floats, 0);
       arrays[kAfter] = at(buffers.out(0), layout_.states, 0, rows);
@@ -141,7 +164,8 @@ class ForwardPass : public Recurrence {
         arrays[kBefore] = arrays[kAfter];
         arrays[kAfter] = at(buffers.out(0), layout_.states, t + 1, rows);
         arrays[kSaved] = at(buffers.out(1), layout_.saved, t, rows);
-        step(arrays, rows.size(), packed, buffers.in<float>(3));
+        begin_step(progress, rows.size(), {{arrays[kGiven], layout_.gates}, {arrays[kSaved], layout_.saved}, {arrays[kAfter], layout_.states}});
+        step(arrays, rows.size(), progress, buffers.in<float>(3));
         const bool* active = buffers.in<bool>(2) + t * batch_ + rows.begin;
         for (int64_t row = 0; row < rows.size(); ++row) {
           if (!active[row]) copy_states(arrays[kBefore].from(row), arrays[kAfter].from(row), 1);
@@ -151,12 +175,11 @@ class ForwardPass : public Recurrence {
   }
 
  private:
-  void step(const Arrays& arrays, int64_t rows, const float* packed, const float* bias) const {
+  void step(const Arrays& arrays, int64_t rows, Progress& progress, const float* bias) const {
     for (const Stage& stage : stages_) {
       const int64_t first = stage.first_gate * width_;
-      multiply(stage.product, {.a = arrays[stage.operand].from(0, stage.slot * width_).matrix(),
+      multiply(stage, progress, {.a = arrays[stage.operand].from(0, stage.slot * width_).matrix(),
                                .rows = rows,
-                               .packed = packed + stage.packed_at,
                                .c = arrays[kProduct].from(0, first),
                                .bias = bias + first});
       for (int64_t row = 0; row < rows; ++row) loops_.forward(stage.formula, row_of(arrays, row));
@@ -173,6 +196,7 @@ class BackwardPass : public Recurrence {
       const auto states = [&](int input, int64_t t) {
         return at(buffers.in(input), layout_.states, t, rows);
       };
+      Progress progress{packed};
       Arrays arrays;
       arrays[kAfterGrad] = own(floats, 0);
       arrays[kBeforeGrad] = own(floats, 1);
@@ -187,7 +211,12 @@ class BackwardPass : public Recurrence {
             at(buffers.out(layout_.scales_product ? 2 : 1), layout_.gates, t, rows);
         copy_states(states(0, t), arrays[kBeforeGrad], rows.size());
         skip_inactive(arrays, rows.size(), buffers.in<bool>(2) + t * batch_ + rows.begin);
-        step(arrays, rows.size(), packed);
+        const int64_t next = std::max<int64_t>(t - 1, 0);
+        begin_step(progress, rows.size(),
+                   {{states(0, next), layout_.states}, {states(3, next), layout_.states},
+                    {at(buffers.in(4), layout_.saved, next, rows), layout_.saved},
+                    {at(buffers.out(1), layout_.gates, next, rows), layout_.gates}});
+        step(arrays, rows.size(), progress);
         std::swap(arrays[kBeforeGrad], arrays[kAfterGrad]);
       }
       copy_states(arrays[kAfterGrad], at(buffers.out(0), layout_.states, 0, rows), rows.size());
@@ -204,13 +233,12 @@ class BackwardPass : public Recurrence {
     }
   }
 
-  void step(const Arrays& arrays, int64_t rows, const float* packed) const {
+  void step(const Arrays& arrays, int64_t rows, Progress& progress) const {
     for (const Stage& stage : stages_ | std::views::reverse) {
       for (int64_t row = 0; row < rows; ++row) loops_.backward(stage.formula, row_of(arrays, row));
-      multiply(stage.product,
+      multiply(stage, progress,
                {.a = arrays[kProductGrad].from(0, stage.first_gate * width_).matrix(),
                 .rows = rows,
-                .packed = packed + stage.packed_at,
                 .c = arrays[gradient_of(stage.operand)].from(0, stage.slot * width_),
                 .accumulate = stage.operand == kBefore});
     }

@@ -1,5 +1,7 @@
 #include "cpu/tap_sweep.h"
 
+#include "cpu/simd/simd.h"
+
 namespace onnxtrain::cpu {
 namespace {
 
@@ -19,19 +21,37 @@ Range taps_inside(const Patches& patches, int axis, int64_t place) {
               : ceil_div(room, dilation)};
 }
 
+// The places along an axis, cut wherever the taps inside the image change.
+std::vector<Range> even_stretches(const Patches& patches, int axis) {
+  std::vector<Range> stretches;
+  Range previous;
+  for (int64_t place = 0; place < patches.grid[axis]; ++place) {
+    const Range taps = taps_inside(patches, axis, place);
+    if (place == 0 || taps.begin != previous.begin || taps.end != previous.end) stretches.push_back({place, place});
+    ++stretches.back().end;
+    previous = taps;
+  }
+  return stretches;
+}
+
+// Those of `places` whose results are among `pixels`.
+Range places_among(const Stencil& stencil, int axis, Range places, Range pixels) {
+  const int64_t step = stencil.pixel_step[axis];
+  const auto first_from = [&](int64_t pixel) {
+    return step == 1 ? pixel : ceil_div(pixel - stencil.first_pixel[axis], step);
+  };
+  return {std::max(places.begin, first_from(pixels.begin)), std::min(places.end, first_from(pixels.end))};
+}
+
 }  // namespace
 
 TapSweep::TapSweep(std::vector<Stencil> stencils, Widths widths)
     : stencils_(std::move(stencils)), widths_(widths) {
   for (size_t i = 0; i < stencils_.size(); ++i) {
     const Patches& patches = stencils_[i].patches;
-    Range previous;
-    for (int64_t place = 0; place < patches.grid[2]; ++place) {
-      const Range taps = taps_inside(patches, 2, place);
-      if (place == 0 || taps.begin != previous.begin || taps.end != previous.end)
-        parts_.push_back({i, {place, place}});
-      ++parts_.back().places.end;
-      previous = taps;
+    const std::vector<Range> across = even_stretches(patches, 2);
+    for (const Range lines : even_stretches(patches, 1)) {
+      for (const Range places : across) parts_.push_back({i, lines, places});
     }
     const int64_t taps = WindowSizes::volume(patches.taps);
     most_taps_ = std::max(most_taps_, padded_floats(taps));
@@ -58,25 +78,48 @@ Range TapSweep::reach(Range results) const {
   return {begin * image[2], std::max(begin, end) * image[2]};
 }
 
-int64_t TapSweep::locate(const Part& part, Range within, Triple& place) const {
-  const Stencil& stencil = stencils_[part.stencil];
-  for (const int axis : {0, 1}) {
-    if (stencil.pixel_step[axis] == 1) continue;
-    if (place[axis] % stencil.pixel_step[axis] != stencil.first_pixel[axis]) return 0;
-    place[axis] /= stencil.pixel_step[axis];
-  }
-  if (within.begin <= 0 && within.end >= stencil.result[2]) {
-    place[2] = part.places.begin;
-    return part.places.size();
-  }
-  const auto first_from = [&](int64_t pixel) {
-    return -floor_div(stencil.first_pixel[2] - pixel, stencil.pixel_step[2]);
-  };
-  place[2] = std::max(part.places.begin, first_from(within.begin));
-  return std::min(part.places.end, first_from(within.end)) - place[2];
+TapSweep::Area TapSweep::take_area(Range& results) const {
+  const Triple& sizes = stencils_[0].result;
+  const GridCursor first(sizes, results.begin);
+  const auto [plane, line, pixel] = first.place;
+  const int64_t whole_lines = pixel == 0 ? std::min(results.size() / sizes[2], sizes[1] - line) : 0;
+  const Area area{first.image, plane, {line, line + std::max<int64_t>(whole_lines, 1)},
+                  {pixel, std::min(sizes[2], pixel + results.size())}};
+  results.begin += area.lines.size() * area.pixels.size();
+  return area;
 }
 
-TapRun TapSweep::run_at(const Stencil& stencil, const Triple& place, int64_t pixels, int64_t* offsets) const {
+TapSweep::Runs TapSweep::runs_in(const Part& part, const Area& area, int64_t* offsets) const {
+  const Stencil& stencil = stencils_[part.stencil];
+  const Patches& patches = stencil.patches;
+  const Range lines = places_among(stencil, 1, part.lines, area.lines);
+  if (lines.size() <= 0) return {};
+  const Range planes = places_among(stencil, 0, {0, patches.grid[0]}, {area.plane, area.plane + 1});
+  const Range places = places_among(stencil, 2, part.places, area.pixels);
+  if (planes.size() <= 0 || places.size() <= 0) return {};
+
+  const Triple first{planes.begin, lines.begin, places.begin};
+  Runs runs{.run = {.x_offsets = offsets,
+                    .weight_offsets = offsets + most_taps_,
+                    .taps = list_taps(stencil, first, offsets),
+                    .pixels = places.size(),
+                    .channels = patches.pixel_stride,
+                    .x_step = patches.strides[2] * patches.pixel_stride,
+                    .y_step = stencil.pixel_step[2] * widths_.result},
+            .count = lines.size(),
+            .x = area.image * WindowSizes::volume(patches.image) * patches.pixel_stride,
+            .y = stencil.result_pixel(area.image, first) * widths_.result,
+            .x_step = patches.strides[1] * patches.image[2] * patches.pixel_stride,
+            .y_step = stencil.pixel_step[1] * stencil.result[2] * widths_.result};
+  if (places.size() < std::min<int64_t>(lines.size(), kTileRows)) {
+    std::swap(runs.run.pixels, runs.count);
+    std::swap(runs.run.x_step, runs.x_step);
+    std::swap(runs.run.y_step, runs.y_step);
+  }
+  return runs;
+}
+
+int64_t TapSweep::list_taps(const Stencil& stencil, const Triple& place, int64_t* offsets) const {
   const Patches& p = stencil.patches;
   const int64_t channels = p.pixel_stride;
   const auto pixel = [&](int axis, int64_t tap) {
@@ -95,13 +138,7 @@ TapRun TapSweep::run_at(const Stencil& stencil, const Triple& place, int64_t pix
       }
     }
   }
-  return {.x_offsets = offsets,
-          .weight_offsets = weight_offsets,
-          .taps = count,
-          .pixels = pixels,
-          .channels = channels,
-          .x_step = p.strides[2] * channels,
-          .y_step = stencil.pixel_step[2] * widths_.result};
+  return count;
 }
 
 }  // namespace onnxtrain::cpu

@@ -22,37 +22,42 @@ class TapSweep {
   // The pixels that these results read. Both are counted across the batch, and windows are flat.
   Range reach(Range results) const;
 
-  // Calls visit(run, offset of its image, offset of its first result) for these results.
+  // Calls visit(run, offset of its source, offset of its first result) for these results.
   template <class Visit>
   void for_each_run(Range results, std::byte* scratch, const Visit& visit) const {
-    if (results.size() == 0) return;
-    const Triple& sizes = stencils_[0].result;
-    GridCursor line({sizes[0], sizes[1], 1}, results.begin / sizes[2]);
-    for (int64_t first = results.begin / sizes[2] * sizes[2]; first < results.end; first += sizes[2], line.advance()) {
-      const Range within{results.begin - first, results.end - first};
+    while (results.size() > 0) {
+      const Area area = take_area(results);
       for (const Part& part : parts_) {
-        const Stencil& stencil = stencils_[part.stencil];
-        Triple place = line.place;
-        const int64_t count = locate(part, within, place);
-        if (count <= 0) continue;
-        visit(run_at(stencil, place, count, reinterpret_cast<int64_t*>(scratch)),
-              line.image * ops::WindowSizes::volume(stencil.patches.image) * stencil.patches.pixel_stride,
-              stencil.result_pixel(line.image, place) * widths_.result);
+        const Runs runs = runs_in(part, area, reinterpret_cast<int64_t*>(scratch));
+        for (int64_t i = 0; i < runs.count; ++i) visit(runs.run, runs.x + i * runs.x_step, runs.y + i * runs.y_step);
       }
     }
   }
 
  private:
-  // The places along the last axis of one stencil that have the same taps inside the image.
+  // A rectangle of the result.
+  struct Area {
+    int64_t image, plane;
+    Range lines, pixels;
+  };
+  // A rectangle of one stencil's places that have the same taps inside the image.
   struct Part {
     size_t stencil;
-    Range places;
+    Range lines, places;
+  };
+  // Evenly spaced runs, and the offsets of the first.
+  struct Runs {
+    TapRun run{};
+    int64_t count = 0;
+    int64_t x = 0, y = 0, x_step = 0, y_step = 0;
   };
 
-  // Turns a line of the result into the part's first place among the pixels `within` that line.
-  // Gives the number of such places.
-  int64_t locate(const Part& part, Range within, Triple& place) const;
-  TapRun run_at(const Stencil& stencil, const Triple& place, int64_t pixels, int64_t* offsets) const;
+  // Takes whole lines of one plane off the front of `results`, or else a part of one line.
+  Area take_area(Range& results) const;
+  // What the two share, as lines. A narrow edge is cut into columns instead.
+  Runs runs_in(const Part& part, const Area& area, int64_t* offsets) const;
+  // Lists the taps that are inside the image at a place, and gives their number.
+  int64_t list_taps(const Stencil& stencil, const Triple& place, int64_t* offsets) const;
 
   std::vector<Stencil> stencils_;
   Widths widths_;

@@ -88,7 +88,7 @@ class Winograd {
   }
   int64_t own_floats() const {
     return kWinogradPoints * ((shares_kernels_ ? patch_stride_ : kernel_stride_) + product_stride_) +
-           kWinogradTaps * tap_stride() + padded_floats(width_);
+           tiling_.taps * tap_stride() + padded_floats(width_);
   }
   int64_t tap_stride() const { return point_stride(kPackedDepth * width_); }
 
@@ -96,7 +96,7 @@ class Winograd {
     float* whole = shared + padded_floats(depth_);
     float* products = shared + shared_floats() + thread * own_floats();
     float* taps = products + kWinogradPoints * product_stride_;
-    float* discarded = taps + kWinogradTaps * tap_stride();
+    float* discarded = taps + tiling_.taps * tap_stride();
     float* part = discarded + padded_floats(width_);
     return {shared, {shares_kernels_ ? part : whole, patch_stride_}, {shares_kernels_ ? whole : part, kernel_stride_},
             {products, product_stride_}, taps, discarded};
@@ -108,25 +108,25 @@ class Winograd {
   Matrix tap_weights(Buffers buffers, int64_t tap) const {
     const float* weights = buffers.in<float>(1);
     if (!transposed_) return {weights + tap * depth_ * columns_, columns_, 1};
-    return {weights + (kWinogradTaps - 1 - tap) * depth_ * columns_, 1, depth_};
+    return {weights + (tiling_.taps - 1 - tap) * depth_ * columns_, 1, depth_};
   }
 
   void transform_kernels(Buffers buffers, int64_t panel, Range depth, const Memory& memory, Points points) const {
     Square taps{};
     for (int64_t first = depth.begin; first < depth.end; first += transposed_ ? kPackedDepth : 1) {
       const int64_t count = transposed_ ? std::min(kPackedDepth, depth.end - first) : 1;
-      for (int64_t tap = 0; tap < kWinogradTaps; ++tap) {
+      for (int64_t tap = 0; tap < tiling_.taps; ++tap) {
         const Matrix part = tap_weights(buffers, tap).from(first, panel * width_);
         taps[tap] = transposed_ ? memory.taps + tap * tap_stride() : const_cast<float*>(part.data);
         if (transposed_) matrix_->pack(part, count, columns_of(panel), taps[tap], 0);
       }
-      loops_->from_kernel(taps, transposed_ ? count * width_ : columns_of(panel), points.from((first - depth.begin) * width_));
+      tiling_.loops->from_kernel(taps, transposed_ ? count * width_ : columns_of(panel), points.from((first - depth.begin) * width_));
     }
   }
 
   void transform_patches(Buffers buffers, Range tiles, const Memory& memory, Points points) const {
     for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
-      loops_->from_patch(tiling_.patch(tile, buffers.in<float>(0), memory.zeros), depth_,
+      tiling_.loops->from_patch(tiling_.patch(tile, buffers.in<float>(0), memory.zeros), depth_,
                          points.from((tile - tiles.begin) * padded_floats(depth_)));
     }
   }
@@ -134,7 +134,7 @@ class Winograd {
   void write_tiles(Buffers buffers, Range tiles, int64_t panel, const Memory& memory) const {
     const float* bias = biased_ ? buffers.in<float>(2) + panel * width_ : nullptr;
     for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
-      loops_->to_tile(memory.products.from((tile - tiles.begin) * width_), columns_of(panel), bias,
+      tiling_.loops->to_tile(memory.products.from((tile - tiles.begin) * width_), columns_of(panel), bias,
                       tiling_.tile(tile, buffers.out<float>() + panel * width_, memory.discarded));
     }
   }
@@ -174,7 +174,7 @@ class Winograd {
       const Range next_depth{depth.end % depth_, std::min(depth_, depth.end % depth_ + piece_)};
       const Range next_columns{next_panel * width_, next_panel * width_ + columns_of(next_panel)};
       ahead.clear();
-      for (int64_t tap = 0; tap < kWinogradTaps; ++tap) ahead.add(region_of(tap_weights(buffers, tap), next_depth, next_columns));
+      for (int64_t tap = 0; tap < tiling_.taps; ++tap) ahead.add(region_of(tap_weights(buffers, tap), next_depth, next_columns));
       ahead.spread_over(kWinogradPoints * matrix_->time_for(tiles.size(), columns_of(panel), depth.size()));
       Product product = product_for(panel, tiles, depth.size(), ahead);
       product.accumulate = first > 0;
@@ -192,7 +192,6 @@ class Winograd {
   static constexpr int64_t kPackedDepth = 16;
 
   const MatrixLoops* matrix_ = &matrix_loops();
-  const WinogradLoops* loops_ = &winograd_loops();
   Tiling tiling_;
   bool transposed_, biased_;
   ThreadPool* pool_;
@@ -212,14 +211,14 @@ bool gains(const Tiling& tiling) {
   const double per_tile = 1.1 + kTransformCost / static_cast<double>(tiling.source.channels) +
                           kTransformCost / static_cast<double>(tiling.result.channels);
   const int64_t pixels = tiling.result.count * tiling.result.height * tiling.result.width;
-  return kWinogradPoints * (tiles * per_tile + kTransformCost) < static_cast<double>(kWinogradTaps * pixels);
+  return kWinogradPoints * (tiles * per_tile + kTransformCost) < static_cast<double>(tiling.taps * pixels);
 }
 
 }  // namespace
 
 bool suits_winograd(const ops::Window& window, int64_t input_channels, int64_t output_channels) {
   constexpr int64_t kLeastChannels = 16;
-  return window.kernel == Shape{3, 3} && window.strides == Shape{1, 1} && window.dilations == Shape{1, 1} &&
+  return (window.kernel == Shape{3, 3} || window.kernel == Shape{5, 5}) && window.strides == Shape{1, 1} && window.dilations == Shape{1, 1} &&
          window.groups == 1 && std::min(input_channels, output_channels) >= kLeastChannels;
 }
 
@@ -227,8 +226,8 @@ std::optional<Kernel> prepare_winograd(const Signature& signature, ThreadPool& p
   const ops::WindowSizes window(signature);
   const bool transposed = signature.node->op == &ops::kConvInputGrad;
   const bool of_weights = signature.node->op == &ops::kConvWeightGrad;
-  const auto margin = [&](int axis) { return transposed ? 2 - window.padding[axis] : window.padding[axis]; };
-  const Tiling tiling(Images(signature.inputs[0]), Images(of_weights ? signature.inputs[1] : signature.outputs[0]), margin(1), margin(2));
+  const auto margin = [&](int axis) { return transposed ? window.kernel[axis] - 1 - window.padding[axis] : window.padding[axis]; };
+  const Tiling tiling(Images(signature.inputs[0]), Images(of_weights ? signature.inputs[1] : signature.outputs[0]), window.kernel[2], margin(1), margin(2));
   if (!gains(tiling)) return std::nullopt;
   if (of_weights) return prepare_winograd_weight_grad(tiling, pool);
   const Winograd kernel(tiling, transposed, signature.inputs.size() > 2, pool);

@@ -47,7 +47,7 @@ class WeightGrad {
     std::fill_n(floats, zeros_floats(), 0.0F);
     if (shares_rounds()) return share_rounds(buffers, floats);
     pool_->run(owners_, [&](int64_t owner, int thread) { own_rounds(buffers, memory_of(buffers, floats, owner, thread), owner); });
-    const int64_t size = kWinogradTaps * inputs_ * outputs_;
+    const int64_t size = tiling_.taps * inputs_ * outputs_;
     Tasks(*pool_, size, size * owners_).run([&](Range part, int64_t) {
       for (int64_t owner = 1; owner < owners_; ++owner)
         add_(buffers.out<float>() + part.begin, memory_of(buffers, floats, owner, 0).sums + part.begin, part.size());
@@ -69,7 +69,7 @@ class WeightGrad {
   bool shares_rounds() const { return owners_ < pool_->threads(); }
   int64_t zeros_floats() const { return padded_floats(std::max(inputs_, outputs_)); }
   int64_t round_floats() const { return kWinogradPoints * (patch_stride_ + tile_stride_); }
-  int64_t weight_floats() const { return padded_floats(kWinogradTaps * inputs_ * outputs_); }
+  int64_t weight_floats() const { return padded_floats(tiling_.taps * inputs_ * outputs_); }
   int64_t product_stride() const { return point_stride(kPieceRows * width_); }
   int64_t columns_of(int64_t panel) const { return std::min(width_, outputs_ - panel * width_); }
   int64_t pieces() const { return panels_ * ceil_div(inputs_, kPieceRows); }
@@ -93,7 +93,7 @@ class WeightGrad {
         const Memory memory = memory_of(buffers, floats, 0, thread);
         const Piece piece = piece_at(index);
         Lookahead ahead;
-        for (int64_t tap = 0; tap < kWinogradTaps; ++tap)
+        for (int64_t tap = 0; tap < tiling_.taps; ++tap)
           ahead.add({sums_of(memory, piece, tap), piece.rows.size(), columns_of(piece.panel), outputs_});
         ahead.spread_over(kWinogradPoints * matrix_->time_for(kPieceRows, width_, tiles.size()));
         add_piece(memory, piece, tiles.size(), /*accumulate=*/round > 0, ahead);
@@ -118,10 +118,10 @@ class WeightGrad {
   // `part` counts from the round's first tile.
   void transform(Buffers buffers, const Memory& memory, int64_t first_tile, Range part) const {
     for (int64_t i = part.begin; i < part.end; ++i) {
-      loops_->from_patch(tiling_.patch(first_tile + i, buffers.in<float>(0), memory.zeros), inputs_,
+      tiling_.loops->from_patch(tiling_.patch(first_tile + i, buffers.in<float>(0), memory.zeros), inputs_,
                          memory.patches.from(i * patch_row_));
       for (int64_t panel = 0; panel < panels_; ++panel) {
-        loops_->from_tile(tiling_.tile(first_tile + i, buffers.in<float>(1) + panel * width_, memory.zeros),
+        tiling_.loops->from_tile(tiling_.tile(first_tile + i, buffers.in<float>(1) + panel * width_, memory.zeros),
                           columns_of(panel), memory.tiles.from((panel * round_tiles_ + i) * width_));
       }
     }
@@ -147,13 +147,12 @@ class WeightGrad {
     }
     Square taps{};
     for (int64_t row = 0; row < piece.rows.size(); ++row) {
-      for (int64_t tap = 0; tap < kWinogradTaps; ++tap) taps[tap] = sums_of(memory, piece, tap) + row * outputs_;
-      loops_->to_kernel(memory.products.from(row * width_), columns_of(piece.panel), accumulate, taps);
+      for (int64_t tap = 0; tap < tiling_.taps; ++tap) taps[tap] = sums_of(memory, piece, tap) + row * outputs_;
+      tiling_.loops->to_kernel(memory.products.from(row * width_), columns_of(piece.panel), accumulate, taps);
     }
   }
 
   const MatrixLoops* matrix_ = &matrix_loops();
-  const WinogradLoops* loops_ = &winograd_loops();
   Accumulate add_{ops::kAdd};
   Tiling tiling_;
   ThreadPool* pool_;

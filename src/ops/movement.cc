@@ -38,6 +38,15 @@ void require_inside(const Attrs& attrs, const Dims& part, const Dims& whole) {
 Value simplify_region(const Op& op, Value x, const Attrs& attrs, const Type& type) {
   const bool forward = std::ranges::all_of(attrs.ints, [](int64_t step) { return step > 0; });
   if (forward && identical(x.shape(), type.shape)) return x;
+  if (&op == &kSlice && x.is(kSlice)) {
+    Dims starts = starts_of(x.node().attrs);
+    Shape steps = x.node().attrs.ints;
+    for (size_t axis = 0; axis < steps.size(); ++axis) {
+      starts[axis] = starts[axis] + attrs.dims[axis] * steps[axis];
+      steps[axis] *= attrs.ints[axis];
+    }
+    return apply_region(op, x.operand(0), starts, type.shape, steps);
+  }
   if (!x.is(kTranspose)) return {};
   const Shape& order = x.node().attrs.ints;
   const Shape inverse = inverse_order(order);

@@ -168,7 +168,8 @@ Values recurrence_gradient(const Backward& backward) {
                                  {backward.gradient(), backward.input(1), backward.input(2),
                                   backward.output(0), backward.output(1)},
                                  backward.attrs());
-  return {grads[1], weights_gradient(backward, grads.back()), {}, grads.back(), grads[0]};
+  // Flat, as the input's bias sums it, so that the two sums are usually one.
+  return {grads[1], weights_gradient(backward, grads.back()), {}, flatten(grads.back(), -1), grads[0]};
 }
 
 double recurrence_flops(const Signature& signature) {

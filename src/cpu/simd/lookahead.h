@@ -10,13 +10,13 @@ namespace onnxtrain::cpu {
 
 // Some rows of `width` floats.
 struct Region {
-  const float* data = nullptr;
-  int64_t rows = 0, width = 0, stride = 0;
+  const float* data;
+  int64_t rows, width, stride;
 };
 
 // Fetches what a kernel needs next into the cache, a few lines at a time while it computes. Time
 // is counted in vector multiply-adds, or the like.
-class Lookahead {
+class Lookahead {  // NOLINT(*-member-init): a region is set when it is added.
  public:
   // Forgets what has not been fetched yet.
   void clear() { count_ = current_ = lines_ = left_in_row_ = rows_left_ = credit_ = elapsed_ = 0; }
@@ -56,7 +56,7 @@ class Lookahead {
     left_in_row_ = ceil_div(region.width, kLineFloats);
   }
 
-  std::array<Region, 9> regions_;
+  std::array<Region, 25> regions_;  // One for each tap of a 5x5 kernel.
   int64_t count_ = 0, current_ = 0;
   const float* next_ = nullptr;
   int64_t lines_ = 0, left_in_row_ = 0, rows_left_ = 0;

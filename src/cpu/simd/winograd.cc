@@ -22,6 +22,8 @@ constexpr double kGain0 = 1 / (kAA * kBB);
 constexpr double kGainA = 1 / (2 * kAA * (kAA - kBB));
 constexpr double kGainB = 1 / (2 * kBB * (kBB - kAA));
 
+HWY_INLINE constexpr double power(double x, int n) { return (n > 0 ? x : 1) * (n > 1 ? x : 1) * (n > 2 ? x : 1) * (n > 3 ? x : 1); }
+
 HWY_INLINE Vector plus(Vector x, double factor, Vector y) { return hn::MulAdd(splat(factor), y, x); }
 HWY_INLINE Vector minus(Vector x, double factor, Vector y) { return hn::NegMulAdd(splat(factor), y, x); }
 
@@ -40,53 +42,39 @@ struct FromPatch {
   }
 };
 
-struct FromKernel {
-  static constexpr int kIn = 3, kOut = 6;
+// The values at the points of the polynomial with these coefficients. A kernel's have their gains.
+template <int kCount, bool kIsKernel>
+struct Evaluate {
+  static constexpr int kIn = kCount, kOut = 6;
   static HWY_INLINE void apply(const Vector* g, Vector* t) {
-    const Vector even_a = plus(g[0], kAA, g[2]) * splat(kGainA);
-    const Vector even_b = plus(g[0], kBB, g[2]) * splat(kGainB);
-    t[0] = g[0] * splat(kGain0);
-    t[1] = plus(even_a, kA * kGainA, g[1]);
-    t[2] = minus(even_a, kA * kGainA, g[1]);
-    t[3] = plus(even_b, kB * kGainB, g[1]);
-    t[4] = minus(even_b, kB * kGainB, g[1]);
-    t[5] = g[2];
+    t[0] = g[0] * splat(kIsKernel ? kGain0 : 1);
+    at_pair(g, kA, kIsKernel ? kGainA : 1, t + 1);
+    at_pair(g, kB, kIsKernel ? kGainB : 1, t + 3);
+    t[5] = g[kCount - 1];
+  }
+
+  static HWY_INLINE void at_pair(const Vector* g, double point, double gain, Vector* t) {
+    Vector parts[2] = {g[0], g[1]};  // The even powers, and the odd ones over the point.
+    UNROLLED for (int i = 2; i < kCount; ++i) parts[i % 2] = plus(parts[i % 2], power(point, i / 2 * 2), g[i]);
+    t[0] = plus(parts[0] * splat(gain), point * gain, parts[1]);
+    t[1] = minus(parts[0] * splat(gain), point * gain, parts[1]);
   }
 };
 
-struct ToTile {
-  static constexpr int kIn = 6, kOut = 4;
-  static HWY_INLINE void apply(const Vector* m, Vector* y) {
-    const Vector sum_a = m[1] + m[2], gap_a = m[1] - m[2];
-    const Vector sum_b = m[3] + m[4], gap_b = m[3] - m[4];
-    y[0] = m[0] + sum_a + sum_b;
-    y[1] = plus(gap_a * splat(kA), kB, gap_b);
-    y[2] = plus(sum_a * splat(kAA), kBB, sum_b);
-    y[3] = plus(plus(m[5], kAA * kA, gap_a), kBB * kB, gap_b);
-  }
-};
-
-struct FromTile {
-  static constexpr int kIn = 4, kOut = 6;
-  static HWY_INLINE void apply(const Vector* y, Vector* m) {
-    const Vector even_a = plus(y[0], kAA, y[2]), odd_a = plus(y[1], kAA, y[3]);
-    const Vector even_b = plus(y[0], kBB, y[2]), odd_b = plus(y[1], kBB, y[3]);
-    m[0] = y[0];
-    m[1] = plus(even_a, kA, odd_a);
-    m[2] = minus(even_a, kA, odd_a);
-    m[3] = plus(even_b, kB, odd_b);
-    m[4] = minus(even_b, kB, odd_b);
-    m[5] = y[3];
-  }
-};
-
-struct ToKernel {
-  static constexpr int kIn = 6, kOut = 3;
+// Its transpose.
+template <int kCount, bool kIsKernel>
+struct Collect {
+  static constexpr int kIn = 6, kOut = kCount;
   static HWY_INLINE void apply(const Vector* t, Vector* g) {
-    const Vector sum_a = t[1] + t[2], sum_b = t[3] + t[4];
-    g[0] = plus(plus(t[0] * splat(kGain0), kGainA, sum_a), kGainB, sum_b);
-    g[1] = plus((t[1] - t[2]) * splat(kA * kGainA), kB * kGainB, t[3] - t[4]);
-    g[2] = plus(plus(t[5], kAA * kGainA, sum_a), kBB * kGainB, sum_b);
+    const Vector at_a[2] = {t[1] + t[2], t[1] - t[2]};
+    const Vector at_b[2] = {t[3] + t[4], t[3] - t[4]};
+    UNROLLED for (int i = 0; i < kCount; ++i) {
+      const double factor_a = power(kA, i) * (kIsKernel ? kGainA : 1);
+      const Vector first = i == 0            ? plus(t[0] * splat(kIsKernel ? kGain0 : 1), factor_a, at_a[0])
+                           : i == kCount - 1 ? plus(t[5], factor_a, at_a[i % 2])
+                                             : at_a[i % 2] * splat(factor_a);
+      g[i] = plus(first, power(kB, i) * (kIsKernel ? kGainB : 1), at_b[i % 2]);
+    }
   }
 };
 
@@ -128,27 +116,30 @@ void to_points(const Square& square, int64_t channels, Points points) {
   });
 }
 
+template <int kSide>
 void to_tile(Points points, int64_t channels, const float* bias, const Square& pixels) {
   across(channels, [&](auto lanes) HWY_ATTR {
     const Vector offset = bias == nullptr ? splat(0) : lanes.load(bias);
-    transform_square<ToTile>([&](int i) HWY_ATTR { return hn::LoadU(kFloats, points[i] + lanes.at); },
+    transform_square<Collect<kSide, false>>([&](int i) HWY_ATTR { return hn::LoadU(kFloats, points[i] + lanes.at); },
                              [&](int i, Vector x) HWY_ATTR { lanes.store(x + offset, pixels[i]); });
   });
 }
 
+template <int kSide>
 void to_kernel(Points points, int64_t channels, bool accumulate, const Square& taps) {
   across(channels, [&](auto lanes) HWY_ATTR {
-    transform_square<ToKernel>([&](int i) HWY_ATTR { return hn::LoadU(kFloats, points[i] + lanes.at); },
+    transform_square<Collect<kSide, true>>([&](int i) HWY_ATTR { return hn::LoadU(kFloats, points[i] + lanes.at); },
                                [&](int i, Vector x) HWY_ATTR {
                                  lanes.store(accumulate ? x + lanes.load(taps[i]) : x, taps[i]);
                                });
   });
 }
 
-const WinogradLoops* winograd_table() {
-  static constexpr WinogradLoops kLoops{to_points<FromPatch>, to_points<FromKernel>, to_tile, to_points<FromTile>, to_kernel};
-  return &kLoops;
-}
+template <int kKernel, int kTile = kWinogradPatch + 1 - kKernel>
+constexpr WinogradLoops kLoops{to_points<FromPatch>, to_points<Evaluate<kKernel, true>>, to_tile<kTile>,
+                               to_points<Evaluate<kTile, false>>, to_kernel<kKernel>};
+
+const WinogradLoops* winograd_table(int64_t side) { return side == 3 ? &kLoops<3> : &kLoops<5>; }
 
 }  // namespace
 }  // namespace onnxtrain::cpu::HWY_NAMESPACE
@@ -158,7 +149,7 @@ HWY_AFTER_NAMESPACE();
 namespace onnxtrain::cpu {
 
 HWY_EXPORT(winograd_table);
-const WinogradLoops& winograd_loops() { return *HWY_DYNAMIC_DISPATCH(winograd_table)(); }
+const WinogradLoops& winograd_loops(int64_t side) { return *HWY_DYNAMIC_DISPATCH(winograd_table)(side); }
 
 }  // namespace onnxtrain::cpu
 #endif

@@ -3,14 +3,12 @@
 #include <array>
 #include <cstdint>
 
-// The transforms of Winograd's F(4x4, 3x3). A patch of 6x6 pixels and a kernel each become 36
-// points, whose products give a tile of 4x4 results. Each loop runs across the channels.
+// The transforms of Winograd's F(4x4, 3x3) and F(2x2, 5x5). A patch of 6x6 pixels and a kernel each
+// become 36 points, whose products give a tile of results. Each loop runs across the channels.
 namespace onnxtrain::cpu {
 
-constexpr int kWinogradTile = 4;
 constexpr int kWinogradPatch = 6;
 constexpr int kWinogradPoints = kWinogradPatch * kWinogradPatch;
-constexpr int kWinogradTaps = 9;
 
 // The 36 arrays of a transform, `stride` floats apart. Each has room for whole vectors.
 struct Points {
@@ -34,6 +32,7 @@ struct WinogradLoops {
   void (*to_kernel)(Points points, int64_t channels, bool accumulate, const Square& taps);
 };
 
-const WinogradLoops& winograd_loops();
+// For kernels whose side is 3 or 5.
+const WinogradLoops& winograd_loops(int64_t side);
 
 }  // namespace onnxtrain::cpu
