@@ -103,7 +103,8 @@ void bind_profile(nb::module_& module) {
   nb::class_<Profile::Kernel>(module, "ProfiledKernel")
       .def_ro("op", &Profile::Kernel::op)
       .def_ro("phase", &Profile::Kernel::phase)
-      .def_prop_ro("node", [](const Profile::Kernel& kernel) { return decoded(kernel.node.c_str()); })
+      .def_prop_ro("node",
+                   [](const Profile::Kernel& kernel) { return decoded(kernel.node.c_str()); })
       .def_ro("shapes", &Profile::Kernel::shapes)
       .def_ro("calls", &Profile::Kernel::calls)
       .def_ro("seconds", &Profile::Kernel::seconds)

@@ -126,7 +126,8 @@ void add_fit_flags(CLI::App& command, Flags& flags) {
                                         "Save a checkpoint here after each epoch");
   command.add_flag("--resume", flags.resume, "Continue from the checkpoint")->needs(checkpoint);
   command.add_flag("-q,--quiet", flags.quiet, "Show no progress");
-  command.add_option("--profile", flags.trace, "Show where the time goes, and write a Perfetto trace")
+  command
+      .add_option("--profile", flags.trace, "Show where the time goes, and write a Perfetto trace")
       ->expected(0, 1)
       ->default_str("profile.json");
   add_loss_flags(command, flags.trainer.loss);

@@ -40,7 +40,8 @@ bool agrees(const Graph& graph, const std::map<size_t, Tensor>& facts) {
 
 }  // namespace
 
-const Plan& Program::run(std::span<const Tensor> data, Arguments arguments, Arena& arena, KernelObserver* observer) {
+const Plan& Program::run(std::span<const Tensor> data, Arguments arguments, Arena& arena,
+                         KernelObserver* observer) {
   for (Facts facts;;) {
     Plan& plan = plan_for(data, arguments, facts);
     try {

@@ -24,7 +24,7 @@ class Program {
   Program(Tracer tracer, Backend& backend) : tracer_(std::move(tracer)), backend_(backend) {}
 
   const Plan& run(std::span<const Tensor> data, Arguments arguments, Arena& arena,
- KernelObserver* observer = nullptr);
+                  KernelObserver* observer = nullptr);
   void prepare(std::span<const Tensor> data, Arguments arguments) { plan_for(data, arguments, {}); }
 
   // The plan of the last call. It lasts until the next.

@@ -66,8 +66,14 @@ struct Block {
 
 class Head {
  public:
-  Head(const Sizes& sizes, const Places& places, Buffers buffers, int64_t index, float* floats, Lookahead& ahead)
-      : sizes_(sizes), places_(places), buffers_(buffers), index_(index), floats_(floats), ahead_(&ahead) {}
+  Head(const Sizes& sizes, const Places& places, Buffers buffers, int64_t index, float* floats,
+       Lookahead& ahead)
+      : sizes_(sizes),
+        places_(places),
+        buffers_(buffers),
+        index_(index),
+        floats_(floats),
+        ahead_(&ahead) {}
 
   // A head's rows lie far apart, and the processor does not fetch them ahead by itself.
   void fetch(bool backward) const {
@@ -96,7 +102,8 @@ class Head {
                                    .rows = block.rows,
                                    .packed = floats_ + places_.values,
                                    .c = y,
-                                   .most_depth = block.keys, .ahead = ahead_});
+                                   .most_depth = block.keys,
+                                   .ahead = ahead_});
       // The output is narrower than the scores, so it is what gets normalised.
       for (int64_t row = 0; row < block.rows; ++row) {
         sizes_.loops->scale(y[row], per_query(2, block)[row] * dropout_gain(), sizes_.value_width);
@@ -121,7 +128,8 @@ class Head {
            .rows = block.rows,
            .packed = floats_ + places_.keys_down,
            .c = output(kQueries, sizes_.queries, sizes_.width).from(block.first),
-           .most_depth = block.keys, .ahead = ahead_});
+           .most_depth = block.keys,
+           .ahead = ahead_});
       add_to_keys(block, scores_grad(), kQueries, sizes_.settings.scale, keys_grad);
       add_to_keys(block, scores(), kOutputGrad, 1, values_grad);
     });
@@ -175,7 +183,11 @@ class Head {
 
   void multiply_across(const PackedProduct& product, const Block& block, ops::AttentionInput left,
                        int64_t place, RowSpan result) const {
-    product.multiply({.a = input(left).from(block.first, 0), .rows = block.rows, .packed = floats_ + place, .c = result, .ahead = ahead_},
+    product.multiply({.a = input(left).from(block.first, 0),
+                      .rows = block.rows,
+                      .packed = floats_ + place,
+                      .c = result,
+                      .ahead = ahead_},
                      product.panels_for(block.keys));
   }
 
@@ -256,7 +268,8 @@ class Head {
                       .rows = block.keys,
                       .packed = floats_ + places_.block,
                       .c = total,
-                      .accumulate = true, .ahead = ahead_});
+                      .accumulate = true,
+                      .ahead = ahead_});
   }
 
   const Sizes& sizes_;
@@ -271,7 +284,8 @@ class Head {
 
 template <bool kBackward>
 Kernel prepare(const Signature& signature, ThreadPool& pool) {
-  const Sizes sizes{ops::AttentionSettings::from(signature.attrs()), signature.inputs, std::max(signature.inputs[kQueries].shape[2], signature.dims[0])};
+  const Sizes sizes{ops::AttentionSettings::from(signature.attrs()), signature.inputs,
+                    std::max(signature.inputs[kQueries].shape[2], signature.dims[0])};
   const Places places(sizes, kBackward);
   const int64_t heads = signature.inputs[kQueries].shape[0] * sizes.heads;
   const Tasks tasks(pool, heads, signature.inputs[kScoreBias].size() * 16);
@@ -281,7 +295,8 @@ Kernel prepare(const Signature& signature, ThreadPool& pool) {
               const Range own = part_of(heads, tasks.count(), task);
               Lookahead ahead;
               for (int64_t index = own.begin; index < own.end; ++index) {
-                if (index + 1 < heads) Head(sizes, places, buffers, index + 1, floats, ahead).fetch(kBackward);
+                if (index + 1 < heads)
+                  Head(sizes, places, buffers, index + 1, floats, ahead).fetch(kBackward);
                 const Head head(sizes, places, buffers, index, floats, ahead);
                 kBackward ? head.backward() : head.forward();
               }

@@ -36,7 +36,9 @@ struct Conv {
         identical(window.padding, Dims(window.rank())) && identical(window.input, window.output)) {
       return window.groups == 1 ? Method::kPointwise : Method::kPatches;
     }
-    return (transposed ? is_narrow(outputs, inputs) : is_narrow(inputs, outputs)) ? Method::kNarrow : Method::kPatches;
+    return (transposed ? is_narrow(outputs, inputs) : is_narrow(inputs, outputs))
+               ? Method::kNarrow
+               : Method::kPatches;
   }
 };
 
@@ -46,10 +48,12 @@ Streaming streaming(const Node& node) {
   bool varies = false;
   const Conv conv(node, [&](Dim size) { return varies |= !size.is_constant(), size.hint(); });
   const Method method = conv.method();
-  if (varies || method == Method::kPatches || conv.inputs == 0 || conv.outputs == 0) return Streaming::kNone;
+  if (varies || method == Method::kPatches || conv.inputs == 0 || conv.outputs == 0)
+    return Streaming::kNone;
   if (method == Method::kPointwise)
     return conv.inputs * conv.outputs <= kMostWeights ? Streaming::kPixels : Streaming::kNone;
-  const bool may_gain = method == Method::kNarrow && suits_winograd(conv.window, conv.inputs, conv.outputs);
+  const bool may_gain =
+      method == Method::kNarrow && suits_winograd(conv.window, conv.inputs, conv.outputs);
   return conv.window.rank() == 2 && !may_gain ? Streaming::kWindows : Streaming::kNone;
 }
 
@@ -58,11 +62,14 @@ StagePointer make_stage(const Signature& signature) {
   const bool of_weights = signature.node->op == &ops::kConvWeightGrad;
   switch (conv.method()) {
     case Method::kDepthwise:
-      return of_weights ? depthwise_weight_grad_stage(signature) : depthwise_stage(signature, conv.transposed);
+      return of_weights ? depthwise_weight_grad_stage(signature)
+                        : depthwise_stage(signature, conv.transposed);
     case Method::kPointwise:
-      return of_weights ? pointwise_weight_grad_stage(signature) : pointwise_stage(signature, conv.transposed);
+      return of_weights ? pointwise_weight_grad_stage(signature)
+                        : pointwise_stage(signature, conv.transposed);
     default:
-      return of_weights ? narrow_weight_grad_stage(signature) : narrow_conv_stage(signature, conv.transposed);
+      return of_weights ? narrow_weight_grad_stage(signature)
+                        : narrow_conv_stage(signature, conv.transposed);
   }
 }
 
@@ -73,14 +80,24 @@ Kernel prepare(const Signature& signature, ThreadPool& pool) {
     if (std::optional<Kernel> kernel = prepare_winograd(signature, pool)) return *std::move(kernel);
   }
   const Method method = conv.method();
-  return method == Method::kPatches || method == Method::kPointwise ? kByPatches(signature, pool)
-                                                                    : run_alone(make_stage(signature), pool);
+  return method == Method::kPatches || method == Method::kPointwise
+             ? kByPatches(signature, pool)
+             : run_alone(make_stage(signature), pool);
 }
 
 const bool kAdded = add_kernels({
-    {.op = ONNXTRAIN_FOR_OP(kConv), .prepare = prepare<prepare_patch_conv>, .streaming = streaming, .make_stage = make_stage},
-    {.op = ONNXTRAIN_FOR_OP(kConvInputGrad), .prepare = prepare<prepare_patch_input_grad>, .streaming = streaming, .make_stage = make_stage},
-    {.op = ONNXTRAIN_FOR_OP(kConvWeightGrad), .prepare = prepare<prepare_patch_weight_grad>, .streaming = streaming, .make_stage = make_stage},
+    {.op = ONNXTRAIN_FOR_OP(kConv),
+     .prepare = prepare<prepare_patch_conv>,
+     .streaming = streaming,
+     .make_stage = make_stage},
+    {.op = ONNXTRAIN_FOR_OP(kConvInputGrad),
+     .prepare = prepare<prepare_patch_input_grad>,
+     .streaming = streaming,
+     .make_stage = make_stage},
+    {.op = ONNXTRAIN_FOR_OP(kConvWeightGrad),
+     .prepare = prepare<prepare_patch_weight_grad>,
+     .streaming = streaming,
+     .make_stage = make_stage},
 });
 
 }  // namespace

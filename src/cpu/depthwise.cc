@@ -31,14 +31,15 @@ class ChannelSweep : public Stage {
 class Depthwise final : public ChannelSweep {
  public:
   Depthwise(const Signature& signature, bool transposed)
-      : ChannelSweep(signature, signature.outputs[0], transposed), inputs_(signature.inputs.size()) {}
+      : ChannelSweep(signature, signature.outputs[0], transposed),
+        inputs_(signature.inputs.size()) {}
 
   void run(const Context& context, Range pixels) const override {
     const Buffers buffers = context.buffers;
     const float* weights = inputs_ > 1 ? buffers.in<float>(1) : nullptr;
     const float* bias = inputs_ > 2 ? buffers.in<float>(2) : nullptr;
     sweep_.for_each_run(pixels, context.own, [&](TapRun run, int64_t x, int64_t y) {
- run.ahead = context.ahead;
+      run.ahead = context.ahead;
       loops_->depthwise(run, buffers.in<float>(0) + x, weights, bias, buffers.out<float>() + y);
     });
   }
@@ -56,14 +57,19 @@ class DepthwiseWeightGrad final : public ChannelSweep {
     sizes_.own_bytes += float_bytes(padded_floats(size_));
   }
 
-  void begin_task(const Context& context) const override { std::fill_n(context.own_floats(), size_, 0.0F); }
+  void begin_task(const Context& context) const override {
+    std::fill_n(context.own_floats(), size_, 0.0F);
+  }
 
   void run(const Context& context, Range pixels) const override {
     const Buffers buffers = context.buffers;
-    sweep_.for_each_run(pixels, context.own + float_bytes(padded_floats(size_)), [&](TapRun run, int64_t x, int64_t y) {
- run.ahead = context.ahead;
-      loops_->depthwise_weight_grad(run, buffers.in<float>(0) + x, buffers.in<float>(1) + y, context.own_floats());
-    });
+    sweep_.for_each_run(pixels, context.own + float_bytes(padded_floats(size_)),
+                        [&](TapRun run, int64_t x, int64_t y) {
+                          run.ahead = context.ahead;
+                          loops_->depthwise_weight_grad(run, buffers.in<float>(0) + x,
+                                                        buffers.in<float>(1) + y,
+                                                        context.own_floats());
+                        });
   }
 
   void finish(const Context& context, int64_t tasks) const override {

@@ -57,9 +57,11 @@ class FusedStage final : public Stage {
   void begin_task(const Context& context) const override {
     for (const Input& input : inputs_) {
       if (input.access != Access::kRepeating) continue;
-      input.walk.copy(context.buffers.in(input.index), context.own + input.place, input.width, 0, repeating_length());
+      input.walk.copy(context.buffers.in(input.index), context.own + input.place, input.width, 0,
+                      repeating_length());
     }
-    for (const Array& sum : sums_) std::memset(context.own + sum.place, 0, float_bytes(periodic_length_));
+    for (const Array& sum : sums_)
+      std::memset(context.own + sum.place, 0, float_bytes(periodic_length_));
   }
 
   void run(const Context& context, Range pixels) const override {
@@ -72,7 +74,8 @@ class FusedStage final : public Stage {
 
   void finish(const Context& context, int64_t tasks) const override {
     for (const Array& sum : sums_)
-      std::copy_n(add_up(context, tasks, sum.place, row_), row_, context.buffers.out<float>(sum.index));
+      std::copy_n(add_up(context, tasks, sum.place, row_), row_,
+                  context.buffers.out<float>(sum.index));
   }
 
  private:
@@ -120,7 +123,7 @@ class FusedStage final : public Stage {
     const int64_t period =
         axes[0].from_stride == 0 ? total_ / std::max<int64_t>(axes[0].size, 1) : total_;
     const bool contiguous = input.walk.inner().from_stride == 1;
-    if (contiguous && axes.size() == 1) {
+    if ((contiguous && axes.size() == 1) || total_ == 1) {
       input.access = Access::kDense;
     } else if (contiguous && cuts_rows() && input.walk.inner().size % row_ == 0) {
       input.access = Access::kContiguous;
@@ -132,7 +135,9 @@ class FusedStage final : public Stage {
   }
 
   // Where rows are cut, only a scalar repeats.
-  int64_t repeating_length() const { return cuts_rows() ? block_ : std::min(periodic_length_, total_); }
+  int64_t repeating_length() const {
+    return cuts_rows() ? block_ : std::min(periodic_length_, total_);
+  }
 
   int64_t reserve(int64_t bytes) {
     return std::exchange(sizes_.own_bytes, sizes_.own_bytes + round_up(bytes, kAlignment));
@@ -159,8 +164,8 @@ class FusedStage final : public Stage {
   }
 
   void run_range(const Context& context, Range range) const {
- const Buffers buffers = context.buffers;
- std::byte* own = context.own;
+    const Buffers buffers = context.buffers;
+    std::byte* own = context.own;
     FusedProgram::Blocks blocks;  // NOLINT(*-member-init): those that the program reads are set.
     blocks[0] = nullptr;          // Stands for the operands that an op does not have.
     for (const Array& scalar : scalars_)
@@ -217,7 +222,9 @@ Kernel prepare(const Signature& signature, ThreadPool& pool) {
 // Images have at least three axes, and channels last.
 Streaming streaming(const Node& node) {
   const Dims& shape = node.attrs.dims;
-  return shape.size() > 2 && shape.back().is_constant() && !shape.end()[-2].is(1) ? Streaming::kPixels : Streaming::kNone;
+  return shape.size() > 2 && shape.back().is_constant() && !shape.end()[-2].is(1)
+             ? Streaming::kPixels
+             : Streaming::kNone;
 }
 
 StagePointer make_stage(const Signature& signature) {
@@ -232,8 +239,8 @@ bool may_overwrite(const Node& node, int output, int input) {
          last_readers(body)[body.inputs()[input].id()] <= written.node().id;
 }
 
-const bool kAdded =
-    add_kernels({{ONNXTRAIN_FOR_OP(kFused), prepare, true, kAllInputs, may_overwrite, streaming, make_stage}});
+const bool kAdded = add_kernels(
+    {{ONNXTRAIN_FOR_OP(kFused), prepare, true, kAllInputs, may_overwrite, streaming, make_stage}});
 
 }  // namespace
 }  // namespace onnxtrain::cpu

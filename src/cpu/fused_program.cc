@@ -55,7 +55,8 @@ class FusedProgram::Compiler {
 
   void give_slot(Value value) {
     if (is_output(value)) return;
-    program_.slots_[value.id()] = spare_slots_.empty() ? program_.slot_count_++ : spare_slots_.back();
+    program_.slots_[value.id()] =
+        spare_slots_.empty() ? program_.slot_count_++ : spare_slots_.back();
     if (!spare_slots_.empty()) spare_slots_.pop_back();
   }
 
@@ -90,7 +91,9 @@ class FusedProgram::Compiler {
     if (node.op == &ops::kReduceSum) return add_step(kAddTo, node.output());
 
     const Value other = held_ == first ? last : first;
-    const int form = node.inputs.size() == 1 ? 0 : (held_ == first ? kRight : kLeft) + int{is_scalar_[other.id()]};
+    const int form = node.inputs.size() == 1
+                         ? 0
+                         : (held_ == first ? kRight : kLeft) + int{is_scalar_[other.id()]};
     add_step(program_.chain_->action_for(*node.op).value_or(0) + form, other);
     held_ = node.output();
     held_is_stored_ = is_output(held_);
@@ -139,7 +142,8 @@ FusedProgram::FusedProgram(const Signature& signature, std::vector<bool> is_scal
   Compiler(*this, signature, std::move(is_scalar)).run();
 }
 
-void FusedProgram::run(const Blocks& blocks, int64_t position, int64_t count, Lookahead* ahead) const {
+void FusedProgram::run(const Blocks& blocks, int64_t position, int64_t count,
+                       Lookahead* ahead) const {
   for (const Instruction& instruction : instructions_) {
     if (instruction.loop != nullptr) {
       const auto [a, b, c] = instruction.operands;
@@ -148,7 +152,8 @@ void FusedProgram::run(const Blocks& blocks, int64_t position, int64_t count, Lo
     } else if (instruction.draw >= 0) {
       draw(instruction, blocks, position, count);
     } else {
-      chain_->run({&steps_[instruction.first_step], instruction.step_count}, blocks.data(), count, ahead);
+      chain_->run({&steps_[instruction.first_step], instruction.step_count}, blocks.data(), count,
+                  ahead);
     }
   }
 }
@@ -159,9 +164,10 @@ void FusedProgram::draw(const Instruction& instruction, const Blocks& blocks, in
   const uint64_t key =
       derive_key(*reinterpret_cast<const uint64_t*>(blocks[instruction.operands[0]]), draw.stream);
   auto* result = reinterpret_cast<float*>(blocks[instruction.result]);
-  draw.positions.for_each_run(position, position + count, [&](int64_t from, int64_t to, int64_t run) {
-    loops_->uniform(key, from, draw.positions.inner().from_stride, result + to - position, run);
-  });
+  draw.positions.for_each_run(
+      position, position + count, [&](int64_t from, int64_t to, int64_t run) {
+        loops_->uniform(key, from, draw.positions.inner().from_stride, result + to - position, run);
+      });
 }
 
 }  // namespace onnxtrain::cpu

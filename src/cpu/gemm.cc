@@ -49,15 +49,21 @@ bool is_worth_fetching(Gemm::Sizes sizes) {
 }  // namespace
 
 LeftAccess access_for(Matrix a, int64_t depth) {
-  if (a.row_stride != 1 || !crowds_cache(a.column_stride, std::min(depth, kAmpleDepth))) return LeftAccess::kInPlace;
-  return crowds_cache(a.column_stride, kAmpleDepth / 2) ? LeftAccess::kGatherColumns : LeftAccess::kInPlaceShallow;
+  if (a.row_stride != 1 || !crowds_cache(a.column_stride, std::min(depth, kAmpleDepth)))
+    return LeftAccess::kInPlace;
+  return crowds_cache(a.column_stride, kAmpleDepth / 2) ? LeftAccess::kGatherColumns
+                                                        : LeftAccess::kInPlaceShallow;
 }
 
 // One thread's work on one task.
 class Gemm::Worker {
  public:
   Worker(const Gemm& gemm, const Operands& operands, float* own, float* partials)
-      : gemm_(gemm), operands_(operands), packed_(own), gathered_(own + gemm.right_floats()), partials_(partials) {}
+      : gemm_(gemm),
+        operands_(operands),
+        packed_(own),
+        gathered_(own + gemm.right_floats()),
+        partials_(partials) {}
 
   void run(int64_t index) {
     const Block task = gemm_.task(index);
@@ -97,7 +103,8 @@ class Gemm::Worker {
     if (!whole) return operands_.pack_right(block.batch, block.depth, block.columns, packed_);
     const Matrix b = whole->from(block.depth.begin, block.columns.begin);
     if (b.column_stride == 1 && b.row_stride > 0 && product.columns % loops.lanes == 0 &&
-        (block.rows.size() <= 2 * kTileRows || !crowds_cache(b.row_stride, std::min(product.depth, kAmpleDepth)))) {
+        (block.rows.size() <= 2 * kTileRows ||
+         !crowds_cache(b.row_stride, std::min(product.depth, kAmpleDepth)))) {
       product.b = b.data;
       product.b_row_stride = b.row_stride;
     } else {
@@ -120,12 +127,13 @@ class Gemm::Worker {
   std::optional<RowSpan> result_of(const Block& block) const {
     const Sizes& sizes = gemm_.sizes_;
     if (block.depth_part == 0) return operands_.result(block.batch);
-    const RowSpan partial{partials_ + (block.depth_part - 1) * gemm_.partial_floats(), sizes.columns};
+    const RowSpan partial{partials_ + (block.depth_part - 1) * gemm_.partial_floats(),
+                          sizes.columns};
     return partial.from(block.batch * sizes.rows);
   }
 
-  // The next rows of A, and late in the block a share of the next B. Any earlier, the rows of A and C
-  // would push that out of the cache again.
+  // The next rows of A, and late in the block a share of the next B. Any earlier, the rows of A and
+  // C would push that out of the cache again.
   void look_ahead(const Block& block, Range rows, const std::optional<Block>& next) {
     ahead_.clear();
     const Block& coming = rows.end < block.rows.end || !next ? block : *next;
@@ -137,10 +145,14 @@ class Gemm::Worker {
     const std::optional<Matrix> right = next ? operands_.right(next->batch) : std::nullopt;
     if (right && rows.end > block.rows.end - late) {
       const Region all = region_of(*right, next->depth, next->columns);
-      const auto share = [&](int64_t row) { return all.rows * std::max<int64_t>(row - block.rows.end + late, 0) / late; };
-      ahead_.add({all.data + share(rows.begin) * all.stride, share(rows.end) - share(rows.begin), all.width, all.stride});
+      const auto share = [&](int64_t row) {
+        return all.rows * std::max<int64_t>(row - block.rows.end + late, 0) / late;
+      };
+      ahead_.add({all.data + share(rows.begin) * all.stride, share(rows.end) - share(rows.begin),
+                  all.width, all.stride});
     }
-    ahead_.spread_over(gemm_.loops().time_for(rows.size(), block.columns.size(), block.depth.size()));
+    ahead_.spread_over(
+        gemm_.loops().time_for(rows.size(), block.columns.size(), block.depth.size()));
   }
 
   void multiply(const Block& block, const std::optional<Block>& next, bool accumulate) {
@@ -155,7 +167,8 @@ class Gemm::Worker {
                     .c_rows = result ? nullptr : c_rows.data(),
                     .ahead = gemm_.looks_ahead_ ? &ahead_ : nullptr};
     set_right(block, product);
-    for (Range rows = first_rows(block.rows); rows.size() > 0; rows = first_rows({rows.end, block.rows.end})) {
+    for (Range rows = first_rows(block.rows); rows.size() > 0;
+         rows = first_rows({rows.end, block.rows.end})) {
       product.a = left_block(block, rows, left);
       product.rows = rows.size();
       if (result) {
@@ -194,7 +207,8 @@ double Gemm::estimated_cycles(Split split) const {
   const int64_t width = loops_->tile_columns;
   const auto rows = static_cast<double>(ceil_div(sizes_.rows, split.rows));
   const auto columns =
-      static_cast<double>(std::min(ceil_div(ceil_div(sizes_.columns, width), split.columns) * width, round_up(sizes_.columns, loops_->lanes)));
+      static_cast<double>(std::min(ceil_div(ceil_div(sizes_.columns, width), split.columns) * width,
+                                   round_up(sizes_.columns, loops_->lanes)));
   const auto depth = static_cast<double>(ceil_div(sizes_.depth, split.depth));
   const double left_cost = is_gathered(access_) ? 1 : 0.25;
   const double task = depth * (rows * columns / 16 + columns / 2 + rows * left_cost);

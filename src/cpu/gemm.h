@@ -35,8 +35,8 @@ class Operands {
 
 enum class LeftAccess : uint8_t { kInPlace, kInPlaceShallow, kGatherRows, kGatherColumns };
 
-// The columns of a transposed A may crowd each other out of the cache. Then fewer are taken at once,
-// or they are gathered.
+// The columns of a transposed A may crowd each other out of the cache. Then fewer are taken at
+// once, or they are gathered.
 LeftAccess access_for(Matrix a, int64_t depth);
 
 class Gemm {

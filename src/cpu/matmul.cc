@@ -27,7 +27,8 @@ struct MatMulLayout {
   }
 
   bool is_dots() const {
-    return sizes.batch == 1 && sizes.rows <= kThinColumns && b.row_stride == 1 && a.column_stride == 1 && a.row_stride != 0;
+    return sizes.batch == 1 && sizes.rows <= kThinColumns && b.row_stride == 1 &&
+           a.column_stride == 1 && a.row_stride != 0;
   }
 
   // Matrices that share B, and whose rows follow on evenly, are one tall matrix.
@@ -77,18 +78,24 @@ class MatMulOperands final : public Operands {
 Kernel prepare_dots(const MatMulLayout& layout, bool biased, ThreadPool& pool) {
   const Gemm::Sizes sizes = layout.sizes;
   return {[=, a = layout.a, b = layout.b, multiply = matrix_loops().multiply_thin,
-           tasks = Tasks(pool, sizes.columns, sizes.columns * sizes.depth)](Buffers buffers, std::byte*) {
+           tasks = Tasks(pool, sizes.columns, sizes.columns * sizes.depth)](Buffers buffers,
+                                                                            std::byte*) {
     tasks.run([&](Range columns, int64_t) {
       constexpr int64_t kAtOnce = 48;
       std::array<float, kAtOnce * kThinColumns> dots;  // NOLINT(*-member-init): set before use.
       for (int64_t first = columns.begin; first < columns.end; first += kAtOnce) {
         const int64_t count = std::min(kAtOnce, columns.end - first);
         multiply({.a = {buffers.in<float>(1) + first * b.column_stride, b.column_stride, 1},
-                  .b = buffers.in<float>(0), .c = {dots.data(), kThinColumns},
-                  .rows = count, .columns = sizes.rows, .depth = sizes.depth, .b_row_stride = a.row_stride});
+                  .b = buffers.in<float>(0),
+                  .c = {dots.data(), kThinColumns},
+                  .rows = count,
+                  .columns = sizes.rows,
+                  .depth = sizes.depth,
+                  .b_row_stride = a.row_stride});
         for (int64_t row = 0; row < sizes.rows; ++row) {
           float* c = buffers.out<float>() + row * sizes.columns + first;
-          for (int64_t i = 0; i < count; ++i) c[i] = dots[i * kThinColumns + row] + (biased ? buffers.in<float>(2)[first + i] : 0);
+          for (int64_t i = 0; i < count; ++i)
+            c[i] = dots[i * kThinColumns + row] + (biased ? buffers.in<float>(2)[first + i] : 0);
         }
       }
     });

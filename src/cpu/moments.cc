@@ -28,7 +28,9 @@ struct Summary {
   float* pending_sums;
   float* pending_squares;
 
-  static int64_t bytes(int64_t width) { return int64_t{kAlignment} + 7 * float_bytes(padded_floats(width)); }
+  static int64_t bytes(int64_t width) {
+    return int64_t{kAlignment} + 7 * float_bytes(padded_floats(width));
+  }
 
   Summary(std::byte* memory, int64_t width)
       : counts(*reinterpret_cast<Counts*>(memory)),
@@ -54,10 +56,14 @@ class Moments final : public Stage {
  public:
   explicit Moments(const Signature& signature)
       : columns_(signature.inputs[0].shape.back()),
-        together_(columns_ < 64 ? std::max(padded_floats(1) / std::gcd(columns_, padded_floats(1)), int64_t{2}) : 1),
+        together_(columns_ < 64 ? std::max(padded_floats(1) / std::gcd(columns_, padded_floats(1)),
+                                           int64_t{2})
+                                : 1),
         width_(columns_ * together_) {
     const int64_t size = signature.inputs[0].size();
-    sizes_ = {.pixels = size / std::max<int64_t>(columns_, 1), .work = size * 2, .own_bytes = Summary::bytes(width_)};
+    sizes_ = {.pixels = size / std::max<int64_t>(columns_, 1),
+              .work = size * 2,
+              .own_bytes = Summary::bytes(width_)};
     if (sizes_.pixels < 8 * kMostTerms) sizes_.tasks_per_thread = 1;
   }
 
@@ -92,7 +98,8 @@ class Moments final : public Stage {
     }
     const double inverse_count = 1 / static_cast<double>(total.counts.merged);
     for (int64_t i = 0; i < columns_; ++i) {
-      context.buffers.out<float>(0)[i] = total.counts.merged > 0 ? static_cast<float>(total.means[i]) : NAN;
+      context.buffers.out<float>(0)[i] =
+          total.counts.merged > 0 ? static_cast<float>(total.means[i]) : NAN;
       context.buffers.out<float>(1)[i] = static_cast<float>(total.squares[i] * inverse_count);
     }
   }
@@ -101,8 +108,10 @@ class Moments final : public Stage {
   void add_rows(const float* x, int64_t rows, const Summary& summary) const {
     const int64_t whole = rows / together_;
     const int64_t rest = rows % together_ * columns_;
-    loops_->column_sums({x, summary.center, whole, width_, width_}, nullptr, summary.pending_sums, summary.pending_squares);
-    loops_->column_sums({x + whole * width_, summary.center, 1, rest, rest}, nullptr, summary.pending_sums, summary.pending_squares);
+    loops_->column_sums({x, summary.center, whole, width_, width_}, nullptr, summary.pending_sums,
+                        summary.pending_squares);
+    loops_->column_sums({x + whole * width_, summary.center, 1, rest, rest}, nullptr,
+                        summary.pending_sums, summary.pending_squares);
   }
 
   void fold_pending(const Summary& summary) const {
@@ -123,7 +132,8 @@ class Moments final : public Stage {
   void guess_center(const float* x, int64_t rows, const Summary& summary) const {
     add_rows(x, rows, summary);
     fold_pending(summary);
-    for (int64_t i = 0; i < columns_; ++i) summary.center[i] = summary.pending_sums[i] / static_cast<float>(rows);
+    for (int64_t i = 0; i < columns_; ++i)
+      summary.center[i] = summary.pending_sums[i] / static_cast<float>(rows);
     start_pending(summary);
   }
 
@@ -151,8 +161,12 @@ StagePointer make_stage(const Signature& signature) { return std::make_shared<Mo
 
 const bool kAdded = add_kernels({{
     .op = ONNXTRAIN_FOR_OP(kMoments),
-    .prepare = [](const Signature& signature, ThreadPool& pool) { return run_alone(make_stage(signature), pool); },
-    .streaming = [](const Node& node) { return node.inputs[0].rank() > 2 ? Streaming::kPixels : Streaming::kNone; },
+    .prepare = [](const Signature& signature,
+                  ThreadPool& pool) { return run_alone(make_stage(signature), pool); },
+    .streaming =
+        [](const Node& node) {
+          return node.inputs[0].rank() > 2 ? Streaming::kPixels : Streaming::kNone;
+        },
     .make_stage = make_stage,
 }});
 

@@ -36,11 +36,13 @@ class NarrowStage : public Stage {
     sweep_ = {std::move(stencils), {.result = all_columns(), .tap = tap_floats()}};
     for (int64_t group = 0; group < window_.groups; ++group) {
       for (int64_t at = 0; at < columns_; at += loops_->tile_columns) {
-        panels_.push_back({group * depth_, group * columns_ + at, std::min(loops_->tile_columns, columns_ - at), at});
+        panels_.push_back({group * depth_, group * columns_ + at,
+                           std::min(loops_->tile_columns, columns_ - at), at});
       }
     }
     sizes_.pixels = element_count(std::span(result.shape).first(result.rank() - 1));
-    sizes_.work = result.shape[0] * sweep_.work() + sizes_.pixels * taps_ * depth_ * all_columns() / 8;
+    sizes_.work =
+        result.shape[0] * sweep_.work() + sizes_.pixels * taps_ * depth_ * all_columns() / 8;
   }
 
   int64_t all_columns() const { return columns_ * window_.groups; }
@@ -102,8 +104,9 @@ class NarrowConv final : public NarrowStage {
 
  private:
   void pack_tap(const float* weights, const Panel& panel, float* packed) const {
-    const Matrix b = transposed_ ? Matrix{weights, 1, channels_}.from(panel.first_input, panel.column_in_group)
-                                 : Matrix{weights, all_columns(), 1}.from(0, panel.first_column);
+    const Matrix b =
+        transposed_ ? Matrix{weights, 1, channels_}.from(panel.first_input, panel.column_in_group)
+                    : Matrix{weights, all_columns(), 1}.from(0, panel.first_column);
     if (!thin_) return loops_->pack(b, depth_, panel.columns, packed, 0);
     for (int64_t column = 0; column < columns_; ++column) {
       for (int64_t k = 0; k < depth_; ++k) *packed++ = *b.from(k, column).data;
@@ -124,14 +127,17 @@ class NarrowWeightGrad final : public NarrowStage {
     sizes_.tasks_per_thread = 1;
   }
 
-  void begin_task(const Context& context) const override { std::fill_n(context.own_floats(), size_, 0.0F); }
+  void begin_task(const Context& context) const override {
+    std::fill_n(context.own_floats(), size_, 0.0F);
+  }
 
   void run(const Context& context, Range pixels) const override {
     while (pixels.size() > 0) {
       const int64_t line = pixels.begin / width_;
       const int64_t place = pixels.begin % width_;
       const int64_t most = std::min(kChunk, pixels.size());
-      const Chunk chunk = place == 0 && most >= width_ ? Chunk{{line, line + most / width_}, {0, width_}}
+      const Chunk chunk = place == 0 && most >= width_
+                              ? Chunk{{line, line + most / width_}, {0, width_}}
                               : Chunk{{line, line + 1}, {place, std::min(place + most, width_)}};
       add_chunk(context, chunk);
       pixels.begin += chunk.lines.size() * chunk.places.size();
@@ -153,17 +159,20 @@ class NarrowWeightGrad final : public NarrowStage {
   void add_chunk(const Context& context, const Chunk& chunk) const {
     float* sums = context.own_floats();
     float* packed = sums + padded_floats(size_);
-    const float* y = context.buffers.in<float>(1) + (chunk.lines.begin * width_ + chunk.places.begin) * all_columns();
+    const float* y = context.buffers.in<float>(1) +
+                     (chunk.lines.begin * width_ + chunk.places.begin) * all_columns();
     for (const Panel& panel : panels_) {
-      Product product{.a = {context.buffers.in<float>(0) + panel.first_input, 1, window_.strides[2] * channels_},
-                    .b = y + panel.first_column,
-                    .rows = depth_,
-                    .columns = panel.columns,
-                    .accumulate = true,
-                    .b_row_stride = all_columns(),
-                    .ahead = context.ahead};
+      Product product{.a = {context.buffers.in<float>(0) + panel.first_input, 1,
+                            window_.strides[2] * channels_},
+                      .b = y + panel.first_column,
+                      .rows = depth_,
+                      .columns = panel.columns,
+                      .accumulate = true,
+                      .b_row_stride = all_columns(),
+                      .ahead = context.ahead};
       if (panel.columns % loops_->lanes != 0 || panels_.size() > 1) {
-        loops_->pack({product.b, all_columns(), 1}, chunk.lines.size() * chunk.places.size(), panel.columns, packed, 0);
+        loops_->pack({product.b, all_columns(), 1}, chunk.lines.size() * chunk.places.size(),
+                     panel.columns, packed, 0);
         product.b = packed;
         product.b_row_stride = loops_->tile_columns;
       }
@@ -176,11 +185,13 @@ class NarrowWeightGrad final : public NarrowStage {
 
   void add_tap(const Chunk& chunk, const Triple& tap, Product& product) const {
     const auto source = [&](int axis, int64_t place) {
-      return place * window_.strides[axis] + tap[axis] * window_.dilations[axis] - window_.padding[axis];
+      return place * window_.strides[axis] + tap[axis] * window_.dilations[axis] -
+             window_.padding[axis];
     };
     // The first place along a line whose tap is at least at `pixel`.
     const auto reaching = [&](int64_t pixel) {
-      return std::clamp(-floor_div(source(2, 0) - pixel, window_.strides[2]), chunk.places.begin, chunk.places.end);
+      return std::clamp(-floor_div(source(2, 0) - pixel, window_.strides[2]), chunk.places.begin,
+                        chunk.places.end);
     };
     const Range places{reaching(0), reaching(window_.input[2])};
     std::array<int64_t, kChunk> x_offsets, y_offsets;  // NOLINT(*-member-init): `count` are set.
@@ -190,7 +201,8 @@ class NarrowWeightGrad final : public NarrowStage {
       const int64_t z = source(0, line.place[0]);
       const int64_t y = source(1, line.place[1]);
       if (z < 0 || z >= window_.input[0] || y < 0 || y >= window_.input[1]) continue;
-      const int64_t start = ((line.image * window_.input[0] + z) * window_.input[1] + y) * window_.input[2];
+      const int64_t start =
+          ((line.image * window_.input[0] + z) * window_.input[1] + y) * window_.input[2];
       x_offsets[count] = (start + source(2, places.begin)) * channels_;
       y_offsets[count++] = (i * width_ + places.begin - chunk.places.begin) * product.b_row_stride;
     }

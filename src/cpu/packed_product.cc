@@ -29,7 +29,11 @@ void PackedProduct::multiply(const Job& job, Range panels) const {
   const int64_t block_panels =
       depth < depth_ || depth == 0 ? 1 : ceil_div(kBlockFloats, panel_floats());
   const int64_t block = block_panels * loops_->tile_columns;
-  Product product{.a = job.a, .rows = job.rows, .depth = depth, .accumulate = job.accumulate, .ahead = job.ahead};
+  Product product{.a = job.a,
+                  .rows = job.rows,
+                  .depth = depth,
+                  .accumulate = job.accumulate,
+                  .ahead = job.ahead};
   const Range columns = columns_of(panels);
   for (int64_t i = 0, blocks = ceil_div(columns.size(), block); i < blocks; ++i) {
     const int64_t column = columns.begin + (job.reversed ? blocks - 1 - i : i) * block;

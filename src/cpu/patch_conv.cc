@@ -81,7 +81,8 @@ class Forward final : public ByOutputChannel {
     return patches_in_place(conv_.patches, x(group));
   }
 
-  void gather_left(int64_t group, Range rows, Range depth, float* block, int64_t stride) const override {
+  void gather_left(int64_t group, Range rows, Range depth, float* block,
+                   int64_t stride) const override {
     gather_patches(conv_.patches, x(group), rows, depth, block, stride);
   }
 
@@ -103,7 +104,8 @@ class WeightGrad final : public ByOutputChannel {
     return Matrix{x(group), 1, conv_.patches.pixel_stride};
   }
 
-  void gather_left(int64_t group, Range rows, Range depth, float* block, int64_t stride) const override {
+  void gather_left(int64_t group, Range rows, Range depth, float* block,
+                   int64_t stride) const override {
     gather_patches(conv_.patches, x(group), depth, rows, block, stride);
   }
 };
@@ -118,7 +120,8 @@ class InputGrad final : public Operands {
     return patches_in_place(phase_.patches, y(group));
   }
 
-  void gather_left(int64_t group, Range rows, Range depth, float* block, int64_t stride) const override {
+  void gather_left(int64_t group, Range rows, Range depth, float* block,
+                   int64_t stride) const override {
     gather_patches(phase_.patches, y(group), rows, depth, block, stride);
   }
 
@@ -170,11 +173,13 @@ Kernel prepare_patch_weight_grad(const Signature& signature, ThreadPool& pool) {
   const Conv conv(signature, signature.inputs[0], signature.inputs[1]);
   const bool pointwise = is_pointwise(conv.patches);
   const Gemm gemm({conv.window.groups, conv.patches.columns(), conv.outputs, conv.output_pixels()},
-                  pointwise ? access_for({nullptr, 1, conv.patches.pixel_stride}, conv.output_pixels()) : LeftAccess::kGatherColumns, pool);
-  return {[=](Buffers buffers, std::byte* scratch) {
-            gemm.run(WeightGrad(conv, buffers), scratch);
-          },
-          gemm.scratch_bytes()};
+                  pointwise
+                      ? access_for({nullptr, 1, conv.patches.pixel_stride}, conv.output_pixels())
+                      : LeftAccess::kGatherColumns,
+                  pool);
+  return {
+      [=](Buffers buffers, std::byte* scratch) { gemm.run(WeightGrad(conv, buffers), scratch); },
+      gemm.scratch_bytes()};
 }
 
 Kernel prepare_patch_input_grad(const Signature& signature, ThreadPool& pool) {

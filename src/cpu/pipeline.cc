@@ -5,8 +5,9 @@
 #include "ops/fused.h"
 #include "ops/norm.h"
 
-// The images are cut into chunks that fit in the L2 cache, and all the stages run on one chunk before
-// the next. An array that only passes between them holds just that chunk, in the thread's own memory.
+// The images are cut into chunks that fit in the L2 cache, and all the stages run on one chunk
+// before the next. An array that only passes between them holds just that chunk, in the thread's
+// own memory.
 namespace onnxtrain::cpu {
 namespace {
 
@@ -29,18 +30,27 @@ class Pipeline {
   int64_t scratch_bytes() const { return stage_bytes_ + pool_->threads() * thread_bytes_; }
 
   void operator()(Buffers buffers, std::byte* scratch) const {
-    for_each_stage(buffers, scratch, 0, [](const Stage& stage, const Stage::Context& context) { stage.prepare(context); });
+    for_each_stage(buffers, scratch, 0, [](const Stage& stage, const Stage::Context& context) {
+      stage.prepare(context);
+    });
     pool_->run(tasks_, [&](int64_t task, int thread) {
-      for_each_stage(buffers, scratch, task, [](const Stage& stage, const Stage::Context& context) { stage.begin_task(context); });
+      for_each_stage(buffers, scratch, task, [](const Stage& stage, const Stage::Context& context) {
+        stage.begin_task(context);
+      });
       const Range chunks = part_of(chunks_, tasks_, task);
       Lookahead ahead;
       for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
         look_ahead(buffers, chunk, ahead);
-        run_chunk(buffers, scratch, {task, chunk, scratch + stage_bytes_ + thread * thread_bytes_, &ahead});
+        run_chunk(buffers, scratch,
+                  {task, chunk, scratch + stage_bytes_ + thread * thread_bytes_, &ahead});
       }
-      for_each_stage(buffers, scratch, task, [](const Stage& stage, const Stage::Context& context) { stage.end_task(context); });
+      for_each_stage(buffers, scratch, task, [](const Stage& stage, const Stage::Context& context) {
+        stage.end_task(context);
+      });
     });
-    for_each_stage(buffers, scratch, 0, [&](const Stage& stage, const Stage::Context& context) { stage.finish(context, tasks_); });
+    for_each_stage(buffers, scratch, 0, [&](const Stage& stage, const Stage::Context& context) {
+      stage.finish(context, tasks_);
+    });
   }
 
  private:
@@ -86,18 +96,20 @@ class Pipeline {
       if (array.input >= 0) signature.inputs[i] = whole.inputs[array.input];
     }
     const auto note = [&](Value value, const Layout& layout) {
-      if (layout.rank() < 3) return;
-      arrays_[value.id()].pixel_bytes = layout.shape.back() * static_cast<int64_t>(size_of(layout.dtype));
+      if (layout.rank() < 2) return;
+      arrays_[value.id()].pixel_bytes =
+          layout.shape.back() * static_cast<int64_t>(size_of(layout.dtype));
     };
     for (const Value output : node.outputs()) {
       arrays_[output.id()].maker = static_cast<int>(members_.size());
       note(output, signature.outputs[output.index()]);
     }
-    const Shape& images = node.op == &ops::kFused           ? signature.dims
+    const Shape& images = node.op == &ops::kFused            ? signature.dims
                           : node.op == &ops::kConvWeightGrad ? signature.inputs[1].shape
                           : node.op == &ops::kMoments        ? signature.inputs[0].shape
                                                              : signature.outputs[0].shape;
-    members_.push_back({&node, rule_for(node)->make_stage(signature), std::max<int64_t>(images.end()[-2], 1)});
+    members_.push_back(
+        {&node, rule_for(node)->make_stage(signature), std::max<int64_t>(images.end()[-2], 1)});
     add_streams(signature, members_.back().stage->sizes().pixels);
   }
 
@@ -105,20 +117,24 @@ class Pipeline {
   void add_streams(const Signature& signature, int64_t pixels) {
     const Node& node = *signature.node;
     const auto add = [&](Value value, const Layout& layout, bool has_reach) {
-      const bool is_image = layout.rank() > 2 && (has_reach || layout.size() == pixels * layout.shape.back());
+      const bool is_image =
+          layout.rank() > 2 && (has_reach || layout.size() == pixels * layout.shape.back());
       if (!is_image || std::ranges::count(streams_, value, &Stream::value) > 0) return;
       bytes_ += layout.byte_size();
-      if (arrays_[value.id()].is_local() || layout.dtype != DType::kFloat32 || !layout.is_dense()) return;
+      if (arrays_[value.id()].is_local() || layout.dtype != DType::kFloat32 || !layout.is_dense())
+        return;
       streams_.push_back({value, std::ssize(members_) - 1, has_reach, layout.shape.back()});
     };
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (node.inputs[i].is(kInput)) add(node.inputs[i], signature.inputs[i], i == 0 && reads_windows(node));
+      if (node.inputs[i].is(kInput))
+        add(node.inputs[i], signature.inputs[i], i == 0 && reads_windows(node));
     }
     for (const Value output : node.outputs()) add(output, signature.outputs[output.index()], false);
   }
 
   void choose_chunks() {
-    const bool has_windows = std::ranges::any_of(members_, [](const Member& m) { return reads_windows(*m.node); });
+    const bool has_windows =
+        std::ranges::any_of(members_, [](const Member& m) { return reads_windows(*m.node); });
     int64_t lines = 1;
     int64_t work = 0;
     int64_t tasks_per_thread = 4;
@@ -132,7 +148,8 @@ class Pipeline {
     tasks_ = Tasks(*pool_, lines, work, tasks_per_thread).count();
     // Windows make the lines between two chunks twice, so their chunks are larger.
     const int64_t chunk_bytes = has_windows ? cache_bytes() : cache_bytes() / 2;
-    chunks_ = std::min(round_up(std::max<int64_t>(ceil_div(bytes_, chunk_bytes), 1), tasks_), lines);
+    chunks_ =
+        std::min(round_up(std::max<int64_t>(ceil_div(bytes_, chunk_bytes), 1), tasks_), lines);
   }
 
   void place_arrays() {
@@ -142,24 +159,28 @@ class Pipeline {
       Member& maker = members_[source.maker];
       maker.readers.clear();
       for (int i = 0; i < std::ssize(members_); ++i) {
-        if (std::ranges::count(members_[i].node->inputs, maker.node->output()) > 0) maker.readers.push_back(i);
+        if (std::ranges::count(members_[i].node->inputs, maker.node->output()) > 0)
+          maker.readers.push_back(i);
       }
     }
     for (Member& member : members_) {
-      member.scratch_at = std::exchange(stage_bytes_, stage_bytes_ + member.stage->scratch_bytes(tasks_));
+      member.scratch_at =
+          std::exchange(stage_bytes_, stage_bytes_ + member.stage->scratch_bytes(tasks_));
       int64_t most_pixels = 0;
       for (int64_t chunk = 0; chunk < chunks_; ++chunk)
         most_pixels = std::max(most_pixels, ranges_.emplace_back(pixels_of(member, chunk)).size());
       for (const Value output : member.node->outputs()) {
         Array& array = arrays_[output.id()];
         if (!array.is_local()) continue;
-        array.place = std::exchange(thread_bytes_, thread_bytes_ + round_up(most_pixels * array.pixel_bytes, kAlignment));
+        array.place = std::exchange(
+            thread_bytes_, thread_bytes_ + round_up(most_pixels * array.pixel_bytes, kAlignment));
       }
     }
   }
 
   Range pixels_of(const Member& member, int64_t chunk) const {
-    if (member.readers.empty()) return part_of(member.stage->sizes().pixels, chunks_, chunk, member.line);
+    if (member.readers.empty())
+      return part_of(member.stage->sizes().pixels, chunks_, chunk, member.line);
     Range all;
     for (const int index : member.readers) {
       const Member& reader = members_[index];
@@ -167,7 +188,8 @@ class Pipeline {
       for (size_t i = 0; own.size() > 0 && i < reader.node->inputs.size(); ++i) {
         if (reader.node->inputs[i] != member.node->output()) continue;
         const Range read = i == 0 ? reader.stage->reach(own) : own;
-        all = all.size() == 0 ? read : Range{std::min(all.begin, read.begin), std::max(all.end, read.end)};
+        all = all.size() == 0 ? read
+                              : Range{std::min(all.begin, read.begin), std::max(all.end, read.end)};
       }
     }
     return all;
@@ -179,16 +201,19 @@ class Pipeline {
     if (array.input >= 0) return buffers.inputs[array.input];
     if (array.output >= 0) return buffers.outputs[array.output];
     if (turn.locals == nullptr) return nullptr;
-    return turn.locals + array.place - ranges_[array.maker * chunks_ + turn.chunk].begin * array.pixel_bytes;
+    return turn.locals + array.place -
+           ranges_[array.maker * chunks_ + turn.chunk].begin * array.pixel_bytes;
   }
 
-  Stage::Context context_of(const Member& member, Buffers buffers, std::byte* scratch, const Turn& turn,
-                            Arguments& arguments) const {
+  Stage::Context context_of(const Member& member, Buffers buffers, std::byte* scratch,
+                            const Turn& turn, Arguments& arguments) const {
     const Node& node = *member.node;
     void** next = arguments.data();
     for (const Value input : node.inputs) *next++ = address_of(input, buffers, turn);
-    for (int i = 0; i < std::ssize(node.types); ++i) next[i] = address_of(node.output(i), buffers, turn);
-    Stage::Context context = member.stage->context({arguments.data(), next}, scratch + member.scratch_at, turn.task);
+    for (int i = 0; i < std::ssize(node.types); ++i)
+      next[i] = address_of(node.output(i), buffers, turn);
+    Stage::Context context =
+        member.stage->context({arguments.data(), next}, scratch + member.scratch_at, turn.task);
     context.ahead = turn.ahead;
     return context;
   }
@@ -212,7 +237,8 @@ class Pipeline {
       };
       const Range next = pixels_in(chunk + 1);
       const int64_t first = std::max(next.begin, pixels_in(chunk).end);
-      ahead.add({static_cast<const float*>(address_of(value, buffers, {})) + first * pixel_floats, next.end - first, pixel_floats, pixel_floats});
+      ahead.add({static_cast<const float*>(address_of(value, buffers, {})) + first * pixel_floats,
+                 next.end - first, pixel_floats, pixel_floats});
     }
     ahead.spread_over(time * 3 / 4);
   }

@@ -53,7 +53,8 @@ class Pointwise final : public Stage {
 class PointwiseWeightGrad final : public Stage {
  public:
   explicit PointwiseWeightGrad(const Signature& signature)
-      : swapped_(idle_share(signature.inputs[0].shape.back()) < idle_share(signature.inputs[1].shape.back())),
+      : swapped_(idle_share(signature.inputs[0].shape.back()) <
+                 idle_share(signature.inputs[1].shape.back())),
         rows_(signature.inputs[swapped_ ? 1 : 0].shape.back()),
         columns_(signature.inputs[swapped_ ? 0 : 1].shape.back()) {
     sizes_ = sizes_for(signature.inputs[swapped_ ? 1 : 0], columns_);
@@ -88,20 +89,23 @@ class PointwiseWeightGrad final : public Stage {
   // A tile of one vector does half the work for its loads.
   double idle_share(int64_t columns) const {
     const int64_t last = columns % loops_->tile_columns;
-    const int64_t computed = columns - last + (last == 0 ? 0 : std::max(round_up(last, loops_->lanes), 3 * loops_->lanes / 2));
+    const int64_t computed =
+        columns - last +
+        (last == 0 ? 0 : std::max(round_up(last, loops_->lanes), 3 * loops_->lanes / 2));
     return static_cast<double>(computed + 1) / static_cast<double>(columns + 1);
   }
 
   void add_panel(const Context& context, Range pixels, int64_t column) const {
-    Product product{.a = {context.buffers.in<float>(swapped_ ? 1 : 0) + pixels.begin * rows_, 1, rows_},
-                  .b = context.buffers.in<float>(swapped_ ? 0 : 1) + pixels.begin * columns_ + column,
-                  .c = {context.own_floats() + column, columns_},
-                  .rows = rows_,
-                  .columns = std::min(loops_->tile_columns, columns_ - column),
-                  .depth = pixels.size(),
-                  .accumulate = true,
-                  .b_row_stride = columns_,
-                  .ahead = context.ahead};
+    Product product{
+        .a = {context.buffers.in<float>(swapped_ ? 1 : 0) + pixels.begin * rows_, 1, rows_},
+        .b = context.buffers.in<float>(swapped_ ? 0 : 1) + pixels.begin * columns_ + column,
+        .c = {context.own_floats() + column, columns_},
+        .rows = rows_,
+        .columns = std::min(loops_->tile_columns, columns_ - column),
+        .depth = pixels.size(),
+        .accumulate = true,
+        .b_row_stride = columns_,
+        .ahead = context.ahead};
     if (product.columns % loops_->lanes != 0 || rows_ > 8 * kTileRows) {
       float* packed = context.own_floats() + padded_floats(rows_ * columns_);
       loops_->pack({product.b, columns_, 1}, product.depth, product.columns, packed, 0);

@@ -2,7 +2,8 @@
 
 #include "cpu/stage.h"
 
-// Convolutions with one tap and one group, as stages of a pipeline. Their weights stay in the cache.
+// Convolutions with one tap and one group, as stages of a pipeline. Their weights stay in the
+// cache.
 namespace onnxtrain::cpu {
 
 // The signature's inputs are the images, the weights and perhaps a bias. With `transposed`, the

@@ -69,11 +69,13 @@ class Recurrence {
   };
 
   // Fetches these arrays, of so many slots each, during the step's products.
-  void begin_step(Progress& progress, int64_t rows, std::initializer_list<std::pair<RowSpan, int64_t>> coming) const {
+  void begin_step(Progress& progress, int64_t rows,
+                  std::initializer_list<std::pair<RowSpan, int64_t>> coming) const {
     progress.reversed = !progress.reversed;
     const int64_t time = progress.ahead.elapsed();
     progress.ahead.clear();
-    for (const auto& [array, slots] : coming) progress.ahead.add({array.data, rows, slots * width_, array.stride});
+    for (const auto& [array, slots] : coming)
+      progress.ahead.add({array.data, rows, slots * width_, array.stride});
     progress.ahead.spread_over(time);
   }
 
@@ -164,7 +166,10 @@ class ForwardPass : public Recurrence {
         arrays[kBefore] = arrays[kAfter];
         arrays[kAfter] = at(buffers.out(0), layout_.states, t + 1, rows);
         arrays[kSaved] = at(buffers.out(1), layout_.saved, t, rows);
-        begin_step(progress, rows.size(), {{arrays[kGiven], layout_.gates}, {arrays[kSaved], layout_.saved}, {arrays[kAfter], layout_.states}});
+        begin_step(progress, rows.size(),
+                   {{arrays[kGiven], layout_.gates},
+                    {arrays[kSaved], layout_.saved},
+                    {arrays[kAfter], layout_.states}});
         step(arrays, rows.size(), progress, buffers.in<float>(3));
         const bool* active = buffers.in<bool>(2) + t * batch_ + rows.begin;
         for (int64_t row = 0; row < rows.size(); ++row) {
@@ -178,10 +183,11 @@ class ForwardPass : public Recurrence {
   void step(const Arrays& arrays, int64_t rows, Progress& progress, const float* bias) const {
     for (const Stage& stage : stages_) {
       const int64_t first = stage.first_gate * width_;
-      multiply(stage, progress, {.a = arrays[stage.operand].from(0, stage.slot * width_).matrix(),
-                               .rows = rows,
-                               .c = arrays[kProduct].from(0, first),
-                               .bias = bias + first});
+      multiply(stage, progress,
+               {.a = arrays[stage.operand].from(0, stage.slot * width_).matrix(),
+                .rows = rows,
+                .c = arrays[kProduct].from(0, first),
+                .bias = bias + first});
       for (int64_t row = 0; row < rows; ++row) loops_.forward(stage.formula, row_of(arrays, row));
     }
   }
@@ -213,7 +219,8 @@ class BackwardPass : public Recurrence {
         skip_inactive(arrays, rows.size(), buffers.in<bool>(2) + t * batch_ + rows.begin);
         const int64_t next = std::max<int64_t>(t - 1, 0);
         begin_step(progress, rows.size(),
-                   {{states(0, next), layout_.states}, {states(3, next), layout_.states},
+                   {{states(0, next), layout_.states},
+                    {states(3, next), layout_.states},
                     {at(buffers.in(4), layout_.saved, next, rows), layout_.saved},
                     {at(buffers.out(1), layout_.gates, next, rows), layout_.gates}});
         step(arrays, rows.size(), progress);
@@ -253,9 +260,20 @@ Kernel prepare(const Signature& signature, ThreadPool& pool) {
   return {pass, pass.scratch_bytes()};
 }
 
+// The gates take the place of what is given for them, and their gradients take theirs in turn. The
+// formulas read a gate before they write it.
+template <int kInput>
+bool overwrites_gates(const Node& /*node*/, int output, int input) {
+  return output == 1 && input == kInput;
+}
+
 const bool kAdded = add_kernels({
-    {.op = ONNXTRAIN_FOR_OP(kRecurrence), .prepare = prepare<ForwardPass>},
-    {.op = ONNXTRAIN_FOR_OP(kRecurrenceGrad), .prepare = prepare<BackwardPass>},
+    {.op = ONNXTRAIN_FOR_OP(kRecurrence),
+     .prepare = prepare<ForwardPass>,
+     .may_overwrite = overwrites_gates<0>},
+    {.op = ONNXTRAIN_FOR_OP(kRecurrenceGrad),
+     .prepare = prepare<BackwardPass>,
+     .may_overwrite = overwrites_gates<4>},
 });
 
 }  // namespace

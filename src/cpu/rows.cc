@@ -56,7 +56,8 @@ Kernel prepare_log_softmax(const Signature& signature, ThreadPool& pool) {
   return {[rows = Rows(signature, pool)](Buffers buffers, std::byte*) {
     rows.tasks.run([&](Range part, int64_t) {
       const int64_t at = part.begin * rows.width;
-      rows.loops->log_softmax(buffers.in<float>(0) + at, buffers.out<float>() + at, part.size(), rows.width);
+      rows.loops->log_softmax(buffers.in<float>(0) + at, buffers.out<float>() + at, part.size(),
+                              rows.width);
     });
   }};
 }

@@ -2,7 +2,8 @@
 
 namespace onnxtrain::cpu {
 
-const float* Stage::add_up(const Context& context, int64_t tasks, int64_t offset, int64_t count) const {
+const float* Stage::add_up(const Context& context, int64_t tasks, int64_t offset,
+                           int64_t count) const {
   const auto sums_of = [&](int64_t task) {
     return reinterpret_cast<float*>(context.own + task * sizes_.own_bytes + offset);
   };

@@ -17,7 +17,7 @@ class Stage {
     int64_t pixels = 0;
     int64_t work = 0;  // As `Tasks` counts it.
     int64_t shared_bytes = 0;
-    int64_t own_bytes = 0;  // For each task.
+    int64_t own_bytes = 0;         // For each task.
     int64_t tasks_per_thread = 4;  // Fewer where each task has long sums.
   };
 
@@ -45,7 +45,9 @@ class Stage {
   // The pixels of the first input that `run` reads.
   virtual Range reach(Range pixels) const { return pixels; }
 
-  int64_t scratch_bytes(int64_t tasks) const { return sizes_.shared_bytes + tasks * sizes_.own_bytes; }
+  int64_t scratch_bytes(int64_t tasks) const {
+    return sizes_.shared_bytes + tasks * sizes_.own_bytes;
+  }
   Context context(Buffers buffers, std::byte* scratch, int64_t task) const {
     return {buffers, scratch, scratch + scratch_bytes(task)};
   }

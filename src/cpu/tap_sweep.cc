@@ -27,7 +27,8 @@ std::vector<Range> even_stretches(const Patches& patches, int axis) {
   Range previous;
   for (int64_t place = 0; place < patches.grid[axis]; ++place) {
     const Range taps = taps_inside(patches, axis, place);
-    if (place == 0 || taps.begin != previous.begin || taps.end != previous.end) stretches.push_back({place, place});
+    if (place == 0 || taps.begin != previous.begin || taps.end != previous.end)
+      stretches.push_back({place, place});
     ++stretches.back().end;
     previous = taps;
   }
@@ -40,7 +41,8 @@ Range places_among(const Stencil& stencil, int axis, Range places, Range pixels)
   const auto first_from = [&](int64_t pixel) {
     return step == 1 ? pixel : ceil_div(pixel - stencil.first_pixel[axis], step);
   };
-  return {std::max(places.begin, first_from(pixels.begin)), std::min(places.end, first_from(pixels.end))};
+  return {std::max(places.begin, first_from(pixels.begin)),
+          std::min(places.end, first_from(pixels.end))};
 }
 
 }  // namespace
@@ -71,7 +73,8 @@ Range TapSweep::reach(Range results) const {
     const int64_t top = -floor_div(stencil.first_pixel[1] - first % result[1], step);
     const int64_t bottom = floor_div(last % result[1] - stencil.first_pixel[1], step);
     lines.begin = std::min(lines.begin, first_pixel(patches, 1, top));
-    lines.end = std::max(lines.end, first_pixel(patches, 1, bottom) + (patches.taps[1] - 1) * patches.dilations[1] + 1);
+    lines.end = std::max(lines.end, first_pixel(patches, 1, bottom) +
+                                        (patches.taps[1] - 1) * patches.dilations[1] + 1);
   }
   const int64_t begin = first / result[1] * image[1] + std::max<int64_t>(lines.begin, 0);
   const int64_t end = last / result[1] * image[1] + std::min(lines.end, image[1]);
@@ -83,7 +86,9 @@ TapSweep::Area TapSweep::take_area(Range& results) const {
   const GridCursor first(sizes, results.begin);
   const auto [plane, line, pixel] = first.place;
   const int64_t whole_lines = pixel == 0 ? std::min(results.size() / sizes[2], sizes[1] - line) : 0;
-  const Area area{first.image, plane, {line, line + std::max<int64_t>(whole_lines, 1)},
+  const Area area{first.image,
+                  plane,
+                  {line, line + std::max<int64_t>(whole_lines, 1)},
                   {pixel, std::min(sizes[2], pixel + results.size())}};
   results.begin += area.lines.size() * area.pixels.size();
   return area;

@@ -29,7 +29,8 @@ class TapSweep {
       const Area area = take_area(results);
       for (const Part& part : parts_) {
         const Runs runs = runs_in(part, area, reinterpret_cast<int64_t*>(scratch));
-        for (int64_t i = 0; i < runs.count; ++i) visit(runs.run, runs.x + i * runs.x_step, runs.y + i * runs.y_step);
+        for (int64_t i = 0; i < runs.count; ++i)
+          visit(runs.run, runs.x + i * runs.x_step, runs.y + i * runs.y_step);
       }
     }
   }

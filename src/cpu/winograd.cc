@@ -6,9 +6,9 @@
 #include "cpu/winograd_weight_grad.h"
 #include "ops/conv.h"
 
-// For each of the 36 points, the tiles' patches times the kernels is one matrix product. The smaller
-// of those two operands is transformed whole and shared. Each task transforms its own part of the
-// other, a piece at a time, so that it never leaves the cache.
+// For each of the 36 points, the tiles' patches times the kernels is one matrix product. The
+// smaller of those two operands is transformed whole and shared. Each task transforms its own part
+// of the other, a piece at a time, so that it never leaves the cache.
 namespace onnxtrain::cpu {
 namespace {
 
@@ -35,7 +35,9 @@ class Winograd {
     product_stride_ = point_stride(block_tiles_ * width_);
   }
 
-  int64_t scratch_bytes() const { return float_bytes(shared_floats() + pool_->threads() * own_floats()); }
+  int64_t scratch_bytes() const {
+    return float_bytes(shared_floats() + pool_->threads() * own_floats());
+  }
 
   void operator()(Buffers buffers, std::byte* scratch) const {
     auto* shared = reinterpret_cast<float*>(scratch);
@@ -48,13 +50,17 @@ class Winograd {
         transform_kernels(buffers, task / pieces, {first, std::min(depth_, first + piece_)}, memory,
                           memory.kernels.from((task / pieces * depth_ + first) * width_));
       });
-      pool_->run(blocks_, [&](int64_t block, int thread) { run_block(buffers, block, memory_of(shared, thread)); });
+      pool_->run(blocks_, [&](int64_t block, int thread) {
+        run_block(buffers, block, memory_of(shared, thread));
+      });
       return;
     }
-    Tasks(*pool_, tiling_.count(), kWinogradPoints * patch_stride_ * 2).run([&](Range tiles, int64_t) {
-      const Memory memory = memory_of(shared, 0);
-      transform_patches(buffers, tiles, memory, memory.patches.from(tiles.begin * padded_floats(depth_)));
-    });
+    Tasks(*pool_, tiling_.count(), kWinogradPoints * patch_stride_ * 2)
+        .run([&](Range tiles, int64_t) {
+          const Memory memory = memory_of(shared, 0);
+          transform_patches(buffers, tiles, memory,
+                            memory.patches.from(tiles.begin * padded_floats(depth_)));
+        });
     pool_->run(panels_ * blocks_, [&](int64_t task, int thread) {
       run_panel(buffers, task / blocks_, tiles_of(task % blocks_), memory_of(shared, thread));
     });
@@ -74,20 +80,26 @@ class Winograd {
     const int64_t tiles = tiling_.count();
     const int64_t most_blocks = ceil_div(tiles, kTileRows);
     // Each block transforms the kernels again.
-    if (!shares_kernels_) return std::max(ceil_div(tiles, 11 * kTileRows), std::min(ceil_div(threads, panels_), most_blocks));
+    if (!shares_kernels_)
+      return std::max(ceil_div(tiles, 11 * kTileRows),
+                      std::min(ceil_div(threads, panels_), most_blocks));
     // Each block reads the kernels again, so the further out they lie the longer it is.
     const int64_t kernel_bytes = float_bytes(kWinogradPoints * depth_ * panels_ * width_);
-    const int64_t tile_rows = kernel_bytes < cache_bytes() * 5 / 8 ? 2 : kernel_bytes < (6 << 20) ? 4 : 8;
+    const int64_t tile_rows = kernel_bytes < cache_bytes() * 5 / 8 ? 2
+                              : kernel_bytes < (6 << 20)           ? 4
+                                                                   : 8;
     return std::min(round_up(ceil_div(tiles, tile_rows * kTileRows), threads), most_blocks);
   }
 
   Range tiles_of(int64_t block) const { return part_of(tiling_.count(), blocks_, block, unit()); }
 
   int64_t shared_floats() const {
-    return padded_floats(depth_) + kWinogradPoints * (shares_kernels_ ? kernel_stride_ : patch_stride_);
+    return padded_floats(depth_) +
+           kWinogradPoints * (shares_kernels_ ? kernel_stride_ : patch_stride_);
   }
   int64_t own_floats() const {
-    return kWinogradPoints * ((shares_kernels_ ? patch_stride_ : kernel_stride_) + product_stride_) +
+    return kWinogradPoints *
+               ((shares_kernels_ ? patch_stride_ : kernel_stride_) + product_stride_) +
            tiling_.taps * tap_stride() + padded_floats(width_);
   }
   int64_t tap_stride() const { return point_stride(kPackedDepth * width_); }
@@ -98,8 +110,12 @@ class Winograd {
     float* taps = products + kWinogradPoints * product_stride_;
     float* discarded = taps + tiling_.taps * tap_stride();
     float* part = discarded + padded_floats(width_);
-    return {shared, {shares_kernels_ ? part : whole, patch_stride_}, {shares_kernels_ ? whole : part, kernel_stride_},
-            {products, product_stride_}, taps, discarded};
+    return {shared,
+            {shares_kernels_ ? part : whole, patch_stride_},
+            {shares_kernels_ ? whole : part, kernel_stride_},
+            {products, product_stride_},
+            taps,
+            discarded};
   }
 
   int64_t columns_of(int64_t panel) const { return std::min(width_, columns_ - panel * width_); }
@@ -111,7 +127,8 @@ class Winograd {
     return {weights + (tiling_.taps - 1 - tap) * depth_ * columns_, 1, depth_};
   }
 
-  void transform_kernels(Buffers buffers, int64_t panel, Range depth, const Memory& memory, Points points) const {
+  void transform_kernels(Buffers buffers, int64_t panel, Range depth, const Memory& memory,
+                         Points points) const {
     Square taps{};
     for (int64_t first = depth.begin; first < depth.end; first += transposed_ ? kPackedDepth : 1) {
       const int64_t count = transposed_ ? std::min(kPackedDepth, depth.end - first) : 1;
@@ -120,28 +137,34 @@ class Winograd {
         taps[tap] = transposed_ ? memory.taps + tap * tap_stride() : const_cast<float*>(part.data);
         if (transposed_) matrix_->pack(part, count, columns_of(panel), taps[tap], 0);
       }
-      tiling_.loops->from_kernel(taps, transposed_ ? count * width_ : columns_of(panel), points.from((first - depth.begin) * width_));
+      tiling_.loops->from_kernel(taps, transposed_ ? count * width_ : columns_of(panel),
+                                 points.from((first - depth.begin) * width_));
     }
   }
 
   void transform_patches(Buffers buffers, Range tiles, const Memory& memory, Points points) const {
     for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
       tiling_.loops->from_patch(tiling_.patch(tile, buffers.in<float>(0), memory.zeros), depth_,
-                         points.from((tile - tiles.begin) * padded_floats(depth_)));
+                                points.from((tile - tiles.begin) * padded_floats(depth_)));
     }
   }
 
   void write_tiles(Buffers buffers, Range tiles, int64_t panel, const Memory& memory) const {
     const float* bias = biased_ ? buffers.in<float>(2) + panel * width_ : nullptr;
     for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
-      tiling_.loops->to_tile(memory.products.from((tile - tiles.begin) * width_), columns_of(panel), bias,
-                      tiling_.tile(tile, buffers.out<float>() + panel * width_, memory.discarded));
+      tiling_.loops->to_tile(
+          memory.products.from((tile - tiles.begin) * width_), columns_of(panel), bias,
+          tiling_.tile(tile, buffers.out<float>() + panel * width_, memory.discarded));
     }
   }
 
   Product product_for(int64_t panel, Range tiles, int64_t depth, Lookahead& ahead) const {
-    return {.a = {nullptr, padded_floats(depth_), 1}, .c = {nullptr, width_}, .rows = tiles.size(),
-            .columns = round_up(columns_of(panel), matrix_->lanes), .depth = depth, .ahead = &ahead};
+    return {.a = {nullptr, padded_floats(depth_), 1},
+            .c = {nullptr, width_},
+            .rows = tiles.size(),
+            .columns = round_up(columns_of(panel), matrix_->lanes),
+            .depth = depth,
+            .ahead = &ahead};
   }
 
   // With shared kernels: all the channels of some tiles.
@@ -150,7 +173,8 @@ class Winograd {
     transform_patches(buffers, tiles, memory, memory.patches);
     Lookahead ahead;
     ahead.add(tiling_.tile_lines(tiles, buffers.out<float>()));
-    if (block + 1 < blocks_) ahead.add(tiling_.patch_lines(tiles_of(block + 1), buffers.in<float>(0)));
+    if (block + 1 < blocks_)
+      ahead.add(tiling_.patch_lines(tiles_of(block + 1), buffers.in<float>(0)));
     ahead.spread_over(kWinogradPoints * matrix_->time_for(tiles.size(), columns_, depth_));
     for (int64_t panel = 0; panel < panels_; ++panel) {
       Product product = product_for(panel, tiles, depth_, ahead);
@@ -174,8 +198,10 @@ class Winograd {
       const Range next_depth{depth.end % depth_, std::min(depth_, depth.end % depth_ + piece_)};
       const Range next_columns{next_panel * width_, next_panel * width_ + columns_of(next_panel)};
       ahead.clear();
-      for (int64_t tap = 0; tap < tiling_.taps; ++tap) ahead.add(region_of(tap_weights(buffers, tap), next_depth, next_columns));
-      ahead.spread_over(kWinogradPoints * matrix_->time_for(tiles.size(), columns_of(panel), depth.size()));
+      for (int64_t tap = 0; tap < tiling_.taps; ++tap)
+        ahead.add(region_of(tap_weights(buffers, tap), next_depth, next_columns));
+      ahead.spread_over(kWinogradPoints *
+                        matrix_->time_for(tiles.size(), columns_of(panel), depth.size()));
       Product product = product_for(panel, tiles, depth.size(), ahead);
       product.accumulate = first > 0;
       for (int64_t point = 0; point < kWinogradPoints; ++point) {
@@ -211,23 +237,29 @@ bool gains(const Tiling& tiling) {
   const double per_tile = 1.1 + kTransformCost / static_cast<double>(tiling.source.channels) +
                           kTransformCost / static_cast<double>(tiling.result.channels);
   const int64_t pixels = tiling.result.count * tiling.result.height * tiling.result.width;
-  return kWinogradPoints * (tiles * per_tile + kTransformCost) < static_cast<double>(tiling.taps * pixels);
+  return kWinogradPoints * (tiles * per_tile + kTransformCost) <
+         static_cast<double>(tiling.taps * pixels);
 }
 
 }  // namespace
 
 bool suits_winograd(const ops::Window& window, int64_t input_channels, int64_t output_channels) {
   constexpr int64_t kLeastChannels = 16;
-  return (window.kernel == Shape{3, 3} || window.kernel == Shape{5, 5}) && window.strides == Shape{1, 1} && window.dilations == Shape{1, 1} &&
-         window.groups == 1 && std::min(input_channels, output_channels) >= kLeastChannels;
+  return (window.kernel == Shape{3, 3} || window.kernel == Shape{5, 5}) &&
+         window.strides == Shape{1, 1} && window.dilations == Shape{1, 1} && window.groups == 1 &&
+         std::min(input_channels, output_channels) >= kLeastChannels;
 }
 
 std::optional<Kernel> prepare_winograd(const Signature& signature, ThreadPool& pool) {
   const ops::WindowSizes window(signature);
   const bool transposed = signature.node->op == &ops::kConvInputGrad;
   const bool of_weights = signature.node->op == &ops::kConvWeightGrad;
-  const auto margin = [&](int axis) { return transposed ? window.kernel[axis] - 1 - window.padding[axis] : window.padding[axis]; };
-  const Tiling tiling(Images(signature.inputs[0]), Images(of_weights ? signature.inputs[1] : signature.outputs[0]), window.kernel[2], margin(1), margin(2));
+  const auto margin = [&](int axis) {
+    return transposed ? window.kernel[axis] - 1 - window.padding[axis] : window.padding[axis];
+  };
+  const Tiling tiling(Images(signature.inputs[0]),
+                      Images(of_weights ? signature.inputs[1] : signature.outputs[0]),
+                      window.kernel[2], margin(1), margin(2));
   if (!gains(tiling)) return std::nullopt;
   if (of_weights) return prepare_winograd_weight_grad(tiling, pool);
   const Winograd kernel(tiling, transposed, signature.inputs.size() > 2, pool);

@@ -6,7 +6,8 @@
 #include "ops/window.h"
 #include "runtime/backend.h"
 
-// 3x3 convolutions with a quarter of the multiplications, and 5x5 ones with 36% of them, in all three passes.
+// 3x3 convolutions with a quarter of the multiplications, and 5x5 ones with 36% of them, in all
+// three passes.
 namespace onnxtrain::cpu {
 
 bool suits_winograd(const ops::Window& window, int64_t input_channels, int64_t output_channels);

@@ -11,7 +11,10 @@ struct Images {
   int64_t count, height, width, channels;
 
   explicit Images(const Layout& layout)
-      : count(layout.shape[0]), height(layout.shape[1]), width(layout.shape[2]), channels(layout.shape[3]) {}
+      : count(layout.shape[0]),
+        height(layout.shape[1]),
+        width(layout.shape[2]),
+        channels(layout.shape[3]) {}
 };
 
 // A convolution's result in tiles, and the patch of its source that each tile reads.
@@ -40,40 +43,50 @@ class Tiling {
   }
 
   // The lines that hold these tiles' patches, or the tiles themselves.
-  Region patch_lines(Range tiles, const float* data) const { return lines(source, data, tiles, top_, kWinogradPatch); }
-  Region tile_lines(Range tiles, const float* data) const { return lines(result, data, tiles, 0, side_); }
+  Region patch_lines(Range tiles, const float* data) const {
+    return lines(source, data, tiles, top_, kWinogradPatch);
+  }
+  Region tile_lines(Range tiles, const float* data) const {
+    return lines(result, data, tiles, 0, side_);
+  }
 
   Images source, result;
   int64_t taps;
   const WinogradLoops* loops;
 
  private:
-  Square square(int64_t side, const Images& images, const float* data, int64_t tile, int64_t top, int64_t left, float* outside) const {
+  Square square(int64_t side, const Images& images, const float* data, int64_t tile, int64_t top,
+                int64_t left, float* outside) const {
     const int64_t band = tile / across_;
     const int64_t first_y = band % down_ * side_ - top;
     const int64_t first_x = tile % across_ * side_ - left;
     Square pixels;  // NOLINT(*-member-init): the loops read only the first side * side.
     for (int64_t i = 0, y = first_y; i < side; ++i, ++y) {
-      float* line = const_cast<float*>(data) + (band / down_ * images.height + y) * images.width * images.channels;
+      float* line = const_cast<float*>(data) +
+                    (band / down_ * images.height + y) * images.width * images.channels;
       const bool is_inside = y >= 0 && y < images.height;
       for (int64_t j = 0, x = first_x; j < side; ++j, ++x)
-        pixels[i * side + j] = is_inside && x >= 0 && x < images.width ? line + x * images.channels : outside;
+        pixels[i * side + j] =
+            is_inside && x >= 0 && x < images.width ? line + x * images.channels : outside;
     }
     return pixels;
   }
 
-  Region lines(const Images& images, const float* data, Range tiles, int64_t top, int64_t side) const {
+  Region lines(const Images& images, const float* data, Range tiles, int64_t top,
+               int64_t side) const {
     if (tiles.size() <= 0) return {};
     const auto line_of = [&](int64_t tile, int64_t offset) {
       const int64_t band = tile / across_;
-      return band / down_ * images.height + std::clamp<int64_t>(band % down_ * side_ - top + offset, 0, images.height);
+      return band / down_ * images.height +
+             std::clamp<int64_t>(band % down_ * side_ - top + offset, 0, images.height);
     };
     const int64_t first = line_of(tiles.begin, 0);
     const int64_t line = images.width * images.channels;
     const int64_t count = line_of(tiles.end - 1, side) - first;
     if (tiles.size() >= across_) return {data + first * line, count, line, line};
     const int64_t skipped = tiles.begin % across_ * side_ * images.channels;
-    return {data + first * line + skipped, std::min(count, side), std::min(line - skipped, tiles.size() * side_ * images.channels), line};
+    return {data + first * line + skipped, std::min(count, side),
+            std::min(line - skipped, tiles.size() * side_ * images.channels), line};
   }
 
   int64_t side_;  // Of a tile.

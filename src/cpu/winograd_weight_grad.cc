@@ -25,10 +25,12 @@ class WeightGrad {
         outputs_(tiling.result.channels),
         width_(matrix_->tile_columns),
         panels_(ceil_div(outputs_, width_)),
-        owners_(tiling.count() >= pool.threads() * std::max(inputs_, outputs_) / 2 ? pool.threads() : 1) {
+        owners_(tiling.count() >= pool.threads() * std::max(inputs_, outputs_) / 2 ? pool.threads()
+                                                                                   : 1) {
     const int64_t tiles = ceil_div(tiling.count(), owners_);
     const int64_t in_cache = cache_bytes() / float_bytes(kWinogradPoints * (inputs_ + outputs_));
-    const int64_t most = shares_rounds() ? kMostRound : std::clamp(in_cache, kLeastRound, kMostRound);
+    const int64_t most =
+        shares_rounds() ? kMostRound : std::clamp(in_cache, kLeastRound, kMostRound);
     rounds_ = ceil_div(tiles, most);
     round_tiles_ = ceil_div(tiles, rounds_);
     // With a spare cache line, since the products go down its columns.
@@ -46,11 +48,14 @@ class WeightGrad {
     auto* floats = reinterpret_cast<float*>(scratch);
     std::fill_n(floats, zeros_floats(), 0.0F);
     if (shares_rounds()) return share_rounds(buffers, floats);
-    pool_->run(owners_, [&](int64_t owner, int thread) { own_rounds(buffers, memory_of(buffers, floats, owner, thread), owner); });
+    pool_->run(owners_, [&](int64_t owner, int thread) {
+      own_rounds(buffers, memory_of(buffers, floats, owner, thread), owner);
+    });
     const int64_t size = tiling_.taps * inputs_ * outputs_;
     Tasks(*pool_, size, size * owners_).run([&](Range part, int64_t) {
       for (int64_t owner = 1; owner < owners_; ++owner)
-        add_(buffers.out<float>() + part.begin, memory_of(buffers, floats, owner, 0).sums + part.begin, part.size());
+        add_(buffers.out<float>() + part.begin,
+             memory_of(buffers, floats, owner, 0).sums + part.begin, part.size());
     });
   }
 
@@ -78,9 +83,13 @@ class WeightGrad {
   Memory memory_of(Buffers buffers, float* floats, int64_t owner, int thread) const {
     float* patches = floats + zeros_floats() + owner * round_floats();
     float* sums = floats + zeros_floats() + owners_ * round_floats();
-    float* products = sums + (owners_ - 1) * weight_floats() + thread * kWinogradPoints * product_stride();
-    return {floats, {patches, patch_stride_}, {patches + kWinogradPoints * patch_stride_, tile_stride_},
-            {products, product_stride()}, owner == 0 ? buffers.out<float>() : sums + (owner - 1) * weight_floats()};
+    float* products =
+        sums + (owners_ - 1) * weight_floats() + thread * kWinogradPoints * product_stride();
+    return {floats,
+            {patches, patch_stride_},
+            {patches + kWinogradPoints * patch_stride_, tile_stride_},
+            {products, product_stride()},
+            owner == 0 ? buffers.out<float>() : sums + (owner - 1) * weight_floats()};
   }
 
   void share_rounds(Buffers buffers, float* floats) const {
@@ -94,7 +103,8 @@ class WeightGrad {
         const Piece piece = piece_at(index);
         Lookahead ahead;
         for (int64_t tap = 0; tap < tiling_.taps; ++tap)
-          ahead.add({sums_of(memory, piece, tap), piece.rows.size(), columns_of(piece.panel), outputs_});
+          ahead.add(
+              {sums_of(memory, piece, tap), piece.rows.size(), columns_of(piece.panel), outputs_});
         ahead.spread_over(kWinogradPoints * matrix_->time_for(kPieceRows, width_, tiles.size()));
         add_piece(memory, piece, tiles.size(), /*accumulate=*/round > 0, ahead);
       });
@@ -111,34 +121,42 @@ class WeightGrad {
       ahead.add(tiling_.tile_lines(next, buffers.in<float>(1)));
       ahead.spread_over(kWinogradPoints * matrix_->time_for(inputs_, outputs_, tiles.size()));
       for (int64_t index = 0; index < pieces(); ++index)
-        add_piece(memory, piece_at(index), tiles.size(), /*accumulate=*/round > owner * rounds_, ahead);
+        add_piece(memory, piece_at(index), tiles.size(), /*accumulate=*/round > owner * rounds_,
+                  ahead);
     }
   }
 
   // `part` counts from the round's first tile.
   void transform(Buffers buffers, const Memory& memory, int64_t first_tile, Range part) const {
     for (int64_t i = part.begin; i < part.end; ++i) {
-      tiling_.loops->from_patch(tiling_.patch(first_tile + i, buffers.in<float>(0), memory.zeros), inputs_,
-                         memory.patches.from(i * patch_row_));
+      tiling_.loops->from_patch(tiling_.patch(first_tile + i, buffers.in<float>(0), memory.zeros),
+                                inputs_, memory.patches.from(i * patch_row_));
       for (int64_t panel = 0; panel < panels_; ++panel) {
-        tiling_.loops->from_tile(tiling_.tile(first_tile + i, buffers.in<float>(1) + panel * width_, memory.zeros),
-                          columns_of(panel), memory.tiles.from((panel * round_tiles_ + i) * width_));
+        tiling_.loops->from_tile(
+            tiling_.tile(first_tile + i, buffers.in<float>(1) + panel * width_, memory.zeros),
+            columns_of(panel), memory.tiles.from((panel * round_tiles_ + i) * width_));
       }
     }
   }
 
   Piece piece_at(int64_t index) const {
     const int64_t down = ceil_div(inputs_, kPieceRows);
-    return {index / down, {index % down * kPieceRows, std::min(inputs_, (index % down + 1) * kPieceRows)}};
+    return {index / down,
+            {index % down * kPieceRows, std::min(inputs_, (index % down + 1) * kPieceRows)}};
   }
 
   float* sums_of(const Memory& memory, const Piece& piece, int64_t tap) const {
     return memory.sums + (tap * inputs_ + piece.rows.begin) * outputs_ + piece.panel * width_;
   }
 
-  void add_piece(const Memory& memory, const Piece& piece, int64_t tiles, bool accumulate, Lookahead& ahead) const {
-    Product product{.a = {nullptr, 1, patch_row_}, .c = {nullptr, width_}, .rows = piece.rows.size(),
-                    .columns = round_up(columns_of(piece.panel), matrix_->lanes), .depth = tiles, .ahead = &ahead};
+  void add_piece(const Memory& memory, const Piece& piece, int64_t tiles, bool accumulate,
+                 Lookahead& ahead) const {
+    Product product{.a = {nullptr, 1, patch_row_},
+                    .c = {nullptr, width_},
+                    .rows = piece.rows.size(),
+                    .columns = round_up(columns_of(piece.panel), matrix_->lanes),
+                    .depth = tiles,
+                    .ahead = &ahead};
     for (int64_t point = 0; point < kWinogradPoints; ++point) {
       product.a.data = memory.patches[point] + piece.rows.begin;
       product.b = memory.tiles[point] + piece.panel * round_tiles_ * width_;
@@ -147,8 +165,10 @@ class WeightGrad {
     }
     Square taps{};
     for (int64_t row = 0; row < piece.rows.size(); ++row) {
-      for (int64_t tap = 0; tap < tiling_.taps; ++tap) taps[tap] = sums_of(memory, piece, tap) + row * outputs_;
-      tiling_.loops->to_kernel(memory.products.from(row * width_), columns_of(piece.panel), accumulate, taps);
+      for (int64_t tap = 0; tap < tiling_.taps; ++tap)
+        taps[tap] = sums_of(memory, piece, tap) + row * outputs_;
+      tiling_.loops->to_kernel(memory.products.from(row * width_), columns_of(piece.panel),
+                               accumulate, taps);
     }
   }
 

@@ -53,7 +53,8 @@ const Op& kAssume = define({
 
 double flops_of(const Signature& signature) {
   const Op& op = *signature.node->op;
-  return op.flops != nullptr ? op.flops(signature) : static_cast<double>(signature.outputs[0].size());
+  return op.flops != nullptr ? op.flops(signature)
+                             : static_cast<double>(signature.outputs[0].size());
 }
 
 Signature dense_signature(const Node& node, const Binding& binding) {

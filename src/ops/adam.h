@@ -16,6 +16,7 @@ struct AdamFactors {
 
 // `slots` has the mean and the square, and for AMSGrad the greatest square so far. Gives the new
 // weights, then the new slots.
-Values adam_step(const AdamFactors<Value>& factors, Value weights, Value gradient, const Values& slots);
+Values adam_step(const AdamFactors<Value>& factors, Value weights, Value gradient,
+                 const Values& slots);
 
 }  // namespace onnxtrain::ops

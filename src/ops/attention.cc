@@ -55,7 +55,8 @@ struct Scores {
   Value dropped(Value x) const {
     Dims whole = x.shape();
     if (!settings.all_queries.is(0)) whole[2] = settings.all_queries;
-    return dropout_of_part(x, settings.dropout_rate, inputs[kRandomKey], settings.dropout_stream, whole);
+    return dropout_of_part(x, settings.dropout_rate, inputs[kRandomKey], settings.dropout_stream,
+                           whole);
   }
 };
 
@@ -151,11 +152,12 @@ struct AttentionSample {
 Attrs AttentionSettings::to_attrs() const {
   return {.ints = {static_cast<int64_t>(masked_rows), dropout_stream, int64_t{gives_bias_gradient}},
           .dims = {all_queries},
-.floats = {scale, dropout_rate}};
+          .floats = {scale, dropout_rate}};
 }
 
 AttentionSettings AttentionSettings::from(const Attrs& attrs) {
-  return {attrs.floats[0], static_cast<MaskedRows>(attrs.ints[0]), attrs.floats[1], attrs.ints[1],
+  return {attrs.floats[0],    static_cast<MaskedRows>(attrs.ints[0]),
+          attrs.floats[1],    attrs.ints[1],
           attrs.ints[2] != 0, attrs.dims[0]};
 }
 

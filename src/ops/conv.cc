@@ -76,14 +76,15 @@ void evaluate_weight_grad(const Signature& signature, Buffers buffers) {
 Value pad_lines(const Values& inputs, const Attrs& attrs, const Type& /*type*/) {
   const Value x = inputs[0];
   Window window = Window::from(attrs);
-  if (!x.dim(-1).is_constant() || x.dim(-1).hint() > kFewChannels || window.groups > 1 || window.rank() == 0 ||
-      window.dilations.back() > 1) {
+  if (!x.dim(-1).is_constant() || x.dim(-1).hint() > kFewChannels || window.groups > 1 ||
+      window.rank() == 0 || window.dilations.back() > 1) {
     return {};
   }
   const Dim before = std::exchange(window.padding.back(), 0);
   if (!before.is_constant() || before.hint() <= 0) return {};
-  window.input.back() = max(window.input.back() + before,
-                            (window.output.back() - 1) * window.strides.back() + window.kernel.back());
+  window.input.back() =
+      max(window.input.back() + before,
+          (window.output.back() - 1) * window.strides.back() + window.kernel.back());
   Dims starts(x.rank());
   starts.end()[-2] = before;
   const Value padded = pad(x, starts, window.input_shape(x.dim(0), x.dim(-1)), Shape(x.rank(), 1));

@@ -10,7 +10,7 @@ extern const Op& kLayerNorm;      // x, scale, bias -> y, mean, 1 / deviation. f
 extern const Op& kLayerNormGrad;  // gradient, x, scale, mean, 1 / deviation -> the three gradients
 extern const Op& kBatchNorm;      // x, scale, bias -> y, mean, variance. floats: epsilon
 
-extern const Op& kMoments;        // x -> the mean and the biased variance of each column
+extern const Op& kMoments;  // x -> the mean and the biased variance of each column
 
 extern const Op& kRmsNorm;      // x, scale -> y, 1 / root mean square. floats: epsilon
 extern const Op& kRmsNormGrad;  // gradient, x, scale, 1 / root mean square -> the two gradients

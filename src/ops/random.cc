@@ -71,7 +71,8 @@ const Op& kDropout = define({
       const Value draws = inputs[0].graph().apply(kUniform, {inputs[1]},
                                                   {.ints = attrs.ints, .dims = attrs.dims})[0];
       // The greatest draw below the rate. Comparing by subtraction keeps the chain in floats.
-      const double dropped = (std::ceil(static_cast<float>(rate) / kRandomBitsToUnit) - 1.0) * kRandomBitsToUnit;
+      const double dropped =
+          (std::ceil(static_cast<float>(rate) / kRandomBitsToUnit) - 1.0) * kRandomBitsToUnit;
       const Value margin = cast(draws - dropped, inputs[0].dtype());
       return {where_positive(margin, inputs[0] * (rate < 1 ? 1 / (1 - rate) : 0))};
     },

@@ -14,7 +14,8 @@ extern const Op& kDropout;  // x, key. The same attributes, and floats: the rate
 Value uniform(Value key, int64_t stream, const Dims& shape);
 
 // The mask is never stored: the backward pass draws it again.
-// For the first elements, along each axis, of an array of the shape `whole`: what its dropout gives them.
+// For the first elements, along each axis, of an array of the shape `whole`: what its dropout gives
+// them.
 Value dropout_of_part(Value x, double rate, Value key, int64_t stream, const Dims& whole);
 Value dropout(Value x, double rate, Value key, int64_t stream);
 

@@ -169,7 +169,8 @@ Values recurrence_gradient(const Backward& backward) {
                                   backward.output(0), backward.output(1)},
                                  backward.attrs());
   // Flat, as the input's bias sums it, so that the two sums are usually one.
-  return {grads[1], weights_gradient(backward, grads.back()), {}, flatten(grads.back(), -1), grads[0]};
+  return {
+      grads[1], weights_gradient(backward, grads.back()), {}, flatten(grads.back(), -1), grads[0]};
 }
 
 double recurrence_flops(const Signature& signature) {

@@ -192,7 +192,8 @@ void Plan::report(const Times& times, KernelObserver& observer) const {
     for (size_t j = 0; j < node.inputs.size(); ++j) {
       const Value input = node.inputs[j];
       if (!input.node().op->view || input.node().op->keeps_order) continue;
-      signature.inputs[j].strides = input.node().op->view(dense_signature(input.node(), binding_)).strides;
+      signature.inputs[j].strides =
+          input.node().op->view(dense_signature(input.node(), binding_)).strides;
     }
     observer.record(signature, times[i], times[i + 1]);
   }

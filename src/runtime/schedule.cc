@@ -52,10 +52,11 @@ class Scheduler {
     for (Value value = base_of(update.value);; value = value.operand(0)) {
       state_for_[value.id()] = update.state;
       const Node& node = value.node();
-      if (node.inputs.empty() || node.types.size() > 1 || !target_.may_overwrite(node, 0, 0)) return;
+      if (node.inputs.empty() || node.types.size() > 1 || !target_.may_overwrite(node, 0, 0))
+        return;
       const Value earlier = node.inputs[0];
-      if (earlier.node().phase != Phase::kCommit || state_for_[earlier.id()] || earlier.dtype() != value.dtype() ||
-          !identical(earlier.shape(), value.shape())) {
+      if (earlier.node().phase != Phase::kCommit || state_for_[earlier.id()] ||
+          earlier.dtype() != value.dtype() || !identical(earlier.shape(), value.shape())) {
         return;
       }
     }

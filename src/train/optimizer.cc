@@ -67,7 +67,8 @@ Values update(const AdamW& adam, const UpdateInputs& in) {
   const Value epsilon = maximum(cast(root_correction * adam.eps, dtype), 1e-37);
   const Value decay = cast(1 - in.rate * adam.weight_decay, dtype);
   const auto number = [&](double value) { return scalar_like(in.weights, value); };
-  return adam_step({number(beta1), number(1 - beta1), number(beta2), number(1 - beta2), step_size, epsilon, decay},
+  return adam_step({number(beta1), number(1 - beta1), number(beta2), number(1 - beta2), step_size,
+                    epsilon, decay},
                    in.weights, in.gradient, in.slots);
 }
 

@@ -26,7 +26,8 @@ std::string lines_by(const Profile& profile, const char* heading,
     total += kernel.seconds;
   }
   std::vector<std::pair<std::string, Kernel>> rows(by_label.begin(), by_label.end());
-  std::ranges::stable_sort(rows, std::greater(), [](const auto& row) { return row.second.seconds; });
+  std::ranges::stable_sort(rows, std::greater(),
+                           [](const auto& row) { return row.second.seconds; });
 
   const auto steps = static_cast<double>(profile.steps);
   std::string lines = text("  ms/step   share  calls/step  GFLOP/s    GB/s  {}\n", heading);
@@ -58,7 +59,8 @@ void Profile::save_trace(const std::filesystem::path& path) const {
   std::string events = R"({"traceEvents":[)";
   for (const Call& call : calls) {
     const Kernel& kernel = kernels[call.kernel];
-    const double nanoseconds = std::max(call.seconds * 1e9, 1.0) * static_cast<double>(kernel.calls);
+    const double nanoseconds =
+        std::max(call.seconds * 1e9, 1.0) * static_cast<double>(kernel.calls);
     const nlohmann::json event{{"name", kernel.op},
                                {"cat", kernel.phase},
                                {"ph", "X"},

@@ -50,7 +50,8 @@ Profile::Kernel describe(const Signature& signature) {
   Profile::Kernel kernel{std::string(node.op->name), kPhases[static_cast<int>(node.phase)],
                          node.origin ? *node.origin : ""};
   kernel.shapes = node.op == &ops::kFused ? to_string(signature.dims)
-                                          : text("{} -> {}", shapes_of(signature.inputs, 2), shapes_of(signature.outputs, 1));
+                                          : text("{} -> {}", shapes_of(signature.inputs, 2),
+                                                 shapes_of(signature.outputs, 1));
   if (node.attrs.body) kernel.shapes += text(" ({})", members_of(*node.attrs.body));
   return kernel;
 }
@@ -61,7 +62,8 @@ void Profiler::record(const Signature& signature, Clock::time_point start, Clock
   using Seconds = std::chrono::duration<double>;
   Profile::Kernel described = describe(signature);
   const auto [entry, is_new] = index_by_description_.try_emplace(
-      text("{} {} {}", signature.node->id, described.op, described.shapes), profile_.kernels.size());
+      text("{} {} {}", signature.node->id, described.op, described.shapes),
+      profile_.kernels.size());
   if (is_new) profile_.kernels.push_back(std::move(described));
 
   Profile::Kernel& kernel = profile_.kernels[entry->second];

@@ -109,8 +109,8 @@ Values trace_backward(const Values& forward, const StateInputs& in, const State&
 // Each of `changes`, where it is better held as rows.
 using RowGradients = std::vector<std::optional<RowGradient>>;
 
-void add_commit(Graph& graph, const Values& changes, const RowGradients& as_rows, const StateInputs& in,
-                const State& state, const Optimizer& optimizer) {
+void add_commit(Graph& graph, const Values& changes, const RowGradients& as_rows,
+                const StateInputs& in, const State& state, const Optimizer& optimizer) {
   graph.commit_flag = is_finite(sum_all(graph.outputs[0]));
   graph.phase = Phase::kCommit;
   for (size_t i = 0, next = 0; i < state.variables.size(); ++i) {
@@ -119,7 +119,8 @@ void add_commit(Graph& graph, const Values& changes, const RowGradients& as_rows
     const Value change = changes[next++];
     if (!change) continue;
     const Values& arrays = in.variables[i];
-    const UpdateInputs inputs{in.rate, in.step, arrays[0], change, {arrays.begin() + 1, arrays.end()}};
+    const UpdateInputs inputs{
+        in.rate, in.step, arrays[0], change, {arrays.begin() + 1, arrays.end()}};
     const Values updated = !state.variables[i].trains() ? Values{change}
                            : rows                       ? rows->build_update(optimizer, inputs)
                                                         : build_update(optimizer, inputs);

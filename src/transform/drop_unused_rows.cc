@@ -48,7 +48,8 @@ int broadcast_axis(Value input, Value output, int axis) {
 std::optional<int> reshaped_axis(Value input, Value output, int axis) {
   const Dim before = product(std::span(output.shape()).first(axis));
   for (int own = 0; own < input.rank(); ++own) {
-    if (identical(input.dim(own), output.dim(axis)) && identical(product(std::span(input.shape()).first(own)), before))
+    if (identical(input.dim(own), output.dim(axis)) &&
+        identical(product(std::span(input.shape()).first(own)), before))
       return own;
   }
   return std::nullopt;
@@ -61,10 +62,12 @@ std::optional<std::vector<int>> input_axes(const Node& node, const Rows& rows) {
   std::vector<int> axes(node.inputs.size(), kWhole);
   // Dropout numbers its elements from the first.
   const bool starts_first = rows.start.is(0);
-  const bool works_by_row = node.op == &kLayerNorm || node.op == &kRmsNorm || node.op == &kSoftmax ||
+  const bool works_by_row = node.op == &kLayerNorm || node.op == &kRmsNorm ||
+                            node.op == &kSoftmax ||
                             (node.op == &kMatMul && node.inputs[1].rank() == 2);
   if (node.op->element_loop != nullptr || node.op == &kBroadcast) {
-    std::ranges::transform(node.inputs, axes.begin(), [&](Value input) { return broadcast_axis(input, output, axis); });
+    std::ranges::transform(node.inputs, axes.begin(),
+                           [&](Value input) { return broadcast_axis(input, output, axis); });
   } else if ((works_by_row && axis + 1 < output.rank()) || (node.op == &kDropout && starts_first)) {
     axes[0] = axis;
   } else if (node.op == &kTranspose) {
@@ -73,7 +76,8 @@ std::optional<std::vector<int>> input_axes(const Node& node, const Rows& rows) {
     const std::optional<int> own = reshaped_axis(node.inputs[0], output, axis);
     if (!own) return std::nullopt;
     axes[0] = *own;
-  } else if (node.op == &kAttention && axis == 1 && (starts_first || AttentionSettings::from(node.attrs).dropout_rate == 0)) {
+  } else if (node.op == &kAttention && axis == 1 &&
+             (starts_first || AttentionSettings::from(node.attrs).dropout_rate == 0)) {
     axes[kQueries] = axes[kScoreBias] = 2;
   } else {
     return std::nullopt;
@@ -88,7 +92,8 @@ Attrs attrs_for(const Node& node, const Rows& rows) {
     if (settings.all_queries.is(0)) settings.all_queries = node.output().dim(1);
     return settings.to_attrs();
   }
-  if (node.op == &kReshape || node.op == &kBroadcast || node.op == &kDropout) attrs.dims[rows.axis] = rows.length;
+  if (node.op == &kReshape || node.op == &kBroadcast || node.op == &kDropout)
+    attrs.dims[rows.axis] = rows.length;
   return attrs;
 }
 
@@ -104,10 +109,13 @@ std::vector<Rows> rows_to_compute(const Graph& graph) {
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
     const std::optional<Rows> rows = wanted[node->id];
     if (!rows) continue;
-    const std::optional<std::vector<int>> axes = rows->axis == kWhole ? std::nullopt : input_axes(*node, *rows);
+    const std::optional<std::vector<int>> axes =
+        rows->axis == kWhole ? std::nullopt : input_axes(*node, *rows);
     if (axes) computed[node->id] = *rows;
     for (size_t i = 0; i < node->inputs.size(); ++i)
-      want(node->inputs[i], axes ? rows->along((*axes)[i]) : node->op == &kSlice ? sliced_rows(*node) : Rows());
+      want(node->inputs[i], axes                  ? rows->along((*axes)[i])
+                            : node->op == &kSlice ? sliced_rows(*node)
+                                                  : Rows());
   }
   return computed;
 }
@@ -120,10 +128,12 @@ std::unique_ptr<Graph> drop_unused_rows(const Graph& graph) {
   return rewrite(graph, [&](const Node& old, Values inputs) -> std::optional<Values> {
     if (old.op == &kSlice && is_cut(old.inputs[0])) return inputs;
     const Rows& rows = computed[old.id];
-    const std::optional<std::vector<int>> axes = rows.axis == kWhole ? std::nullopt : input_axes(old, rows);
+    const std::optional<std::vector<int>> axes =
+        rows.axis == kWhole ? std::nullopt : input_axes(old, rows);
     if (!axes) return std::nullopt;
     for (size_t i = 0; i < inputs.size(); ++i) {
-      if ((*axes)[i] != kWhole && !is_cut(old.inputs[i])) inputs[i] = slice_axis(inputs[i], (*axes)[i], rows.start, rows.length);
+      if ((*axes)[i] != kWhole && !is_cut(old.inputs[i]))
+        inputs[i] = slice_axis(inputs[i], (*axes)[i], rows.start, rows.length);
     }
     return inputs[0].graph().apply(*old.op, inputs, attrs_for(old, rows));
   });

@@ -55,7 +55,9 @@ class Pipeliner {
     return std::ranges::count(members, &value.node()) > 0;
   }
 
-  bool is_in_phase(const Node& node) const { return run_.empty() || is_leaf(node) || run_[0]->phase == node.phase; }
+  bool is_in_phase(const Node& node) const {
+    return run_.empty() || is_leaf(node) || run_[0]->phase == node.phase;
+  }
 
   bool can_join(const Node& node) const {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -91,7 +93,9 @@ class Pipeliner {
       emit({members.begin(), source + 1});
       return emit({source + 1, members.end()});
     }
-    const auto is_conv = [](const Node* node) { return node->op != &ops::kFused && node->op != &ops::kMoments; };
+    const auto is_conv = [](const Node* node) {
+      return node->op != &ops::kFused && node->op != &ops::kMoments;
+    };
     if (members.size() > 1 && std::ranges::any_of(members, is_conv))
       return outline(copy_, members, uses_, ops::kPipeline);
     for (const Node* member : members) copy_.keep(*member);

@@ -23,7 +23,8 @@ void outline(GraphCopy& copy, std::span<const Node* const> members, const std::v
       ++inside_uses[input.id()];
     }
     const Node& added = body->append(*member->op, operands, member->attrs, member->types);
-    for (const Value output : added.outputs()) inside[member->first_value + output.index()] = output;
+    for (const Value output : added.outputs())
+      inside[member->first_value + output.index()] = output;
   }
 
   Values escaping;

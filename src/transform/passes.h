@@ -13,8 +13,8 @@ namespace onnxtrain {
 // moves a bias into its matmul. It runs before differentiation.
 std::unique_ptr<Graph> recognize(const Graph& graph);
 
-// Where only a slice of a value is used, computes only that slice. A classifier that reads its first
-// token so skips the other tokens in most of its last layer.
+// Where only a slice of a value is used, computes only that slice. A classifier that reads its
+// first token so skips the other tokens in most of its last layer.
 std::unique_ptr<Graph> drop_unused_rows(const Graph& graph);
 
 // Replaces the chosen composites with their decompositions.

@@ -18,7 +18,8 @@ std::vector<bool> closing_nodes(const Graph& graph) {
   std::vector<bool> closing(graph.nodes().size(), true);
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
     const bool only_passes_on = node->op->view != nullptr && closing[node->id];
-    if (node->phase == Phase::kCommit || node->op == &ops::kSquaredNorms || only_passes_on) continue;
+    if (node->phase == Phase::kCommit || node->op == &ops::kSquaredNorms || only_passes_on)
+      continue;
     for (const Value input : node->inputs) closing[input.node().id] = false;
   }
   return closing;
@@ -41,7 +42,8 @@ std::unique_ptr<Graph> postpone_gradients(const Graph& graph) {
     if (node.op == &kInput) continue;
     if (node.phase == Phase::kCommit || node.op == &ops::kSquaredNorms) release();
     waits[node.id] = node.op->view != nullptr ? waits[node.inputs[0].node().id]
-                                              : node.phase == Phase::kBackward && !is_leaf(node) && closing[node.id] && expands(node);
+                                              : node.phase == Phase::kBackward && !is_leaf(node) &&
+                                                    closing[node.id] && expands(node);
     if (waits[node.id]) {
       waiting.push_back(&node);
     } else {

@@ -53,7 +53,8 @@ Value match_rms_norm(Value y) {
   Value x, scale, epsilon, width, square_sum;
   const Pattern mean_square = over({ops::kReduceSum, {times(&x, &x)}, &square_sum}, &width);
   const Pattern root{ops::kSqrt, {{ops::kAdd, {mean_square, &epsilon}}}};
-  if (!times(times(over(1.0, root), &x), &scale).matches(y) && !times(over(&x, root), &scale).matches(y))
+  if (!times(times(over(1.0, root), &x), &scale).matches(y) &&
+      !times(over(&x, root), &scale).matches(y))
     return {};
   const std::optional<double> epsilon_value = scalar_value(epsilon);
   if (!is_row_mean(square_sum, width) || !is_row_vector(scale, x) || !epsilon_value) return {};
@@ -65,7 +66,8 @@ Value match_layer_norm(Value y) {
   if (!y.is(ops::kAdd)) return {};
   Value x, scale, bias, width, sum, norm;
   const Pattern centered{ops::kSub, {&x, over({ops::kReduceSum, {&x}, &sum}, &width)}};
-  if (!plus({ops::kRmsNorm, {centered, &scale}, &norm}, &bias).matches(y) || !is_row_mean(sum, width) || !is_row_vector(bias, x))
+  if (!plus({ops::kRmsNorm, {centered, &scale}, &norm}, &bias).matches(y) ||
+      !is_row_mean(sum, width) || !is_row_vector(bias, x))
     return {};
   return ops::layer_norm(x, scale, bias, norm.node().attrs.floats[0]);
 }
@@ -109,8 +111,9 @@ std::unique_ptr<Graph> recognize(const Graph& graph) {
     const Value y = inputs[0].graph().apply(*old.op, inputs, old.attrs)[0];
     std::vector<bool> shared;
     for (const Value input : old.inputs) shared.push_back(uses[input.id()] > 1);
-    for (const Value found : {match_gelu(y), match_silu(y), match_layer_norm(y), match_rms_norm(y), match_guarded_softmax(y),
-                              match_biased_matmul(y, shared), match_attention(y)}) {
+    for (const Value found :
+         {match_gelu(y), match_silu(y), match_layer_norm(y), match_rms_norm(y),
+          match_guarded_softmax(y), match_biased_matmul(y, shared), match_attention(y)}) {
       if (found && identical(found.shape(), y.shape())) return Values{found};
     }
     return Values{y};

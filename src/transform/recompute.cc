@@ -23,7 +23,9 @@ Value base_of(Value value) {
 }
 
 // Not by the traced numbers, since the first batch must not decide how later ones are rounded.
-bool is_large(Value value) { return !value.size().is_constant() || value.size().hint() >= kLeastSize; }
+bool is_large(Value value) {
+  return !value.size().is_constant() || value.size().hint() >= kLeastSize;
+}
 
 bool is_cheap(const Node& node) {
   return node.op->element_loop != nullptr || node.op == &ops::kUniform ||
@@ -77,7 +79,8 @@ class Recomputer {
     for (const Value input : node.inputs) {
       if (!is_full_operand(input, node)) continue;
       const Value base = base_of(input);
-      if (!recipes_[base.id()] && !read_later_[base.id()] && !is_leaf(base.node())) return std::nullopt;
+      if (!recipes_[base.id()] && !read_later_[base.id()] && !is_leaf(base.node()))
+        return std::nullopt;
       const Recipe part = recipes_[base.id()].value_or(Recipe{{base}, 0});
       recipe.steps += part.steps;
       for (const Value source : part.sources) {
@@ -97,7 +100,8 @@ class Recomputer {
     Values inputs;
     for (const Value input : node.inputs)
       inputs.push_back(is_full_operand(input, node) ? compute_again(input, known) : copy_[input]);
-    return known[value.id()] = copy_.graph().append(*node.op, inputs, node.attrs, node.types).output();
+    return known[value.id()] =
+               copy_.graph().append(*node.op, inputs, node.attrs, node.types).output();
   }
 
   const Graph& graph_;

@@ -114,6 +114,19 @@ TEST(Compile, RecognizesCompositesThatAreSpelledOut) {
             1e-5);
 }
 
+TEST(Compile, RecognizesLlamasNormAndActivation) {
+  RandomCase sample(0, DType::kFloat32, 0);
+  const Value x = sample.floats({5, 9});
+  const Value y = sample.floats({9}) * (x * (1 / sqrt(reduce_mean(pow(x, 2), {-1}) + 1e-5)));
+  sample.graph.outputs = {y * sigmoid(y)};
+  const std::unique_ptr<Graph> graph = recognize(sample.graph);
+  ASSERT_TRUE(graph->outputs[0].is(kSilu));
+  EXPECT_TRUE(graph->outputs[0].operand(0).is(kRmsNorm));
+  EXPECT_LT(relative_error(Compiled(*graph).run(sample.inputs)[0],
+                           evaluate(sample.graph, sample.inputs)[0]),
+            1e-5);
+}
+
 TEST(Compile, RecognizesAttentionAsEitherExporterSpellsIt) {
   for (const bool dynamo : {false, true}) {
     RandomCase sample(0, DType::kFloat32, 0);

@@ -1,5 +1,8 @@
 #include "harness.h"
 
+#include <gtest/gtest.h>
+#include <hwy/targets.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -7,6 +10,7 @@
 #include "base/random.h"
 #include "compile/compile.h"
 #include "cpu/cpu_backend.h"
+#include "ir/reference.h"
 
 namespace onnxtrain::testing {
 
@@ -70,6 +74,25 @@ double relative_error(const Tensor& actual, const Tensor& expected) {
     scale = std::max(scale, std::abs(e));
   }
   return worst / scale;
+}
+
+void on_each_instruction_set(const std::function<void()>& check) {
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    SCOPED_TRACE(hwy::TargetName(target));
+    hwy::SetSupportedTargetsForTest(target);
+    check();
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+void expect_matches_reference(const Graph& graph, const std::vector<Tensor>& inputs, int threads,
+                              double tolerance) {
+  const std::vector<Tensor> expected = evaluate(graph, inputs);
+  on_each_instruction_set([&] {
+    const std::vector<Tensor> actual = Compiled(graph, threads).run(inputs);
+    for (size_t i = 0; i < expected.size(); ++i)
+      EXPECT_LT(relative_error(actual[i], expected[i]), tolerance) << "output " << i;
+  });
 }
 
 }  // namespace onnxtrain::testing

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <random>
 #include <vector>
 
@@ -52,5 +53,12 @@ class Compiled {
 // The greatest difference, over the greatest magnitude in `expected` or one. Infinite if the
 // shapes differ or a NaN or infinity is out of place.
 double relative_error(const Tensor& actual, const Tensor& expected);
+
+// Calls `check` once for each instruction set that this processor can run.
+void on_each_instruction_set(const std::function<void()>& check);
+
+// Expects the compiled graph to give what the reference evaluator does, on each of them.
+void expect_matches_reference(const Graph& graph, const std::vector<Tensor>& inputs, int threads,
+                              double tolerance = 2e-5);
 
 }  // namespace onnxtrain::testing

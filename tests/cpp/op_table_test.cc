@@ -1,6 +1,5 @@
 // Tests that every op gets from its own record.
 #include <gtest/gtest.h>
-#include <hwy/targets.h>
 
 #include <cmath>
 #include <limits>
@@ -88,28 +87,13 @@ TEST_P(OpTable, GradientMatchesFiniteDifferences) {
   EXPECT_TRUE(applied);
 }
 
-template <class Check>
-void on_each_instruction_set(const Check& check) {
-  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    SCOPED_TRACE(hwy::TargetName(target));
-    hwy::SetSupportedTargetsForTest(target);
-    check();
-  }
-  hwy::SetSupportedTargetsForTest(0);
-}
-
 TEST_P(OpTable, KernelsMatchTheReference) {
   for (int seed = 0; seed < 30; ++seed) {
     SCOPED_TRACE(seed);
     // The largest cases cross the kernels' blocks and are shared between threads.
     RandomCase sample(seed, DType::kFloat32, seed % 5 == 0 ? 150 : 37);
     sample.graph.outputs = op().example(sample);
-    const std::vector<Tensor> expected = evaluate(sample.graph, sample.inputs);
-    on_each_instruction_set([&] {
-      const std::vector<Tensor> actual = Compiled(sample.graph, 1 + seed % 4).run(sample.inputs);
-      for (size_t i = 0; i < expected.size(); ++i)
-        EXPECT_LT(relative_error(actual[i], expected[i]), 2e-5) << "output " << i;
-    });
+    expect_matches_reference(sample.graph, sample.inputs, 1 + seed % 4);
   }
 }
 

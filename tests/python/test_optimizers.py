@@ -35,6 +35,33 @@ def test_follows_pytorch_on_the_same_gradients(name, settings):
     np.testing.assert_allclose(trainer.parameters()["p"], weights.detach(), rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.parametrize(("name", "settings"), SETTINGS)
+def test_a_large_embedding_is_updated_by_row_as_pytorch_updates_it_whole(name, settings):
+    graph = """net (int64[batch, length] ids, float[batch, length, 64] g) => (float cost) {
+        rows = Gather(p, ids)
+        y = Mul(g, rows)
+        cost = ReduceSum<keepdims = 0>(y)
+    }"""
+    start = normal(33_000, 64)
+    trainer = onnxtrain.Trainer(
+        parse(graph, p=start), "cost", getattr(onnxtrain.optim, name)(**settings)
+    )
+    weights = torch.tensor(start, dtype=torch.float64, requires_grad=True)
+    reference = getattr(torch.optim, name)([weights], **settings)
+    random = np.random.default_rng(0)
+    with trainer.profile() as profile:
+        # With repeats. One batch is so long that its gradient is held whole.
+        for length in (40, 7, 3000, 40):
+            ids, g = random.integers(-30, 30, (2, length)), normal(2, length, 64)
+            trainer.train_step(ids, g)
+            reference.zero_grad()
+            (weights[ids] * torch.from_numpy(g)).sum().backward()
+            reference.step()
+    np.testing.assert_allclose(trainer.parameters()["p"], weights.detach(), rtol=1e-5, atol=1e-5)
+    whole = [k for k in profile.kernels if k.op == "scatter_add" and "33000" in k.shapes]
+    assert sum(kernel.calls for kernel in whole) == 1
+
+
 @pytest.mark.parametrize("name", ["SGD", "AdamW"])
 def test_arguments_and_defaults_are_pytorchs(name):
     theirs = list(inspect.signature(getattr(torch.optim, name)).parameters.values())[1:]

@@ -16,18 +16,18 @@ using enum ChainStep::Move;
 using enum ChainStep::Form;
 
 // The ops of a few instructions, for which loads and stores would cost more than the arithmetic.
-#define CHAINED_OPS(UNARY, BINARY)       \
-  UNARY(Neg, neg)                        \
-  UNARY(Abs, abs)                        \
-  UNARY(Sqrt, sqrt)                      \
-  UNARY(Relu, relu)                      \
-  BINARY(Add, add)                       \
-  BINARY(Sub, sub)                       \
-  BINARY(Mul, mul)                       \
-  BINARY(Div, div)                       \
-  BINARY(Maximum, maximum)               \
-  BINARY(Minimum, minimum)               \
-  BINARY(CappedRelu, capped_relu)        \
+#define CHAINED_OPS(UNARY, BINARY) \
+  UNARY(Neg, neg)                  \
+  UNARY(Abs, abs)                  \
+  UNARY(Sqrt, sqrt)                \
+  UNARY(Relu, relu)                \
+  BINARY(Add, add)                 \
+  BINARY(Sub, sub)                 \
+  BINARY(Mul, mul)                 \
+  BINARY(Div, div)                 \
+  BINARY(Maximum, maximum)         \
+  BINARY(Minimum, minimum)         \
+  BINARY(CappedRelu, capped_relu)  \
   BINARY(WherePositive, where_positive)
 
 #define NUMBER(Name, name) k##Name##Number,
@@ -51,10 +51,10 @@ std::optional<uint8_t> action_for(const Op& op) {
     EACH_VECTOR strip[i] = result; \
     break;
 #define UNARY_CASES(Name, name) CASE(action_of(k##Name##Number), name##_formula(strip[i], strip[i]))
-#define BINARY_CASES(Name, name)                                                       \
-  CASE(action_of(k##Name##Number) + kRight, name##_formula(strip[i], LOADED))          \
-  CASE(action_of(k##Name##Number) + kRightScalar, name##_formula(strip[i], SCALAR))    \
-  CASE(action_of(k##Name##Number) + kLeft, name##_formula(LOADED, strip[i]))           \
+#define BINARY_CASES(Name, name)                                                    \
+  CASE(action_of(k##Name##Number) + kRight, name##_formula(strip[i], LOADED))       \
+  CASE(action_of(k##Name##Number) + kRightScalar, name##_formula(strip[i], SCALAR)) \
+  CASE(action_of(k##Name##Number) + kLeft, name##_formula(LOADED, strip[i]))        \
   CASE(action_of(k##Name##Number) + kLeftScalar, name##_formula(SCALAR, strip[i]))
 #define LOADED lanes.load(part + i * kLanes)
 #define SCALAR hn::Set(kFloats, *array)
@@ -85,7 +85,8 @@ HWY_INLINE void run_strip(std::span<const ChainStep> steps, std::byte* const* ar
 
 // Takes what strips of this width can, and leaves the rest to narrower ones.
 template <int kVectors>
-HWY_NOINLINE void run_from(std::span<const ChainStep> steps, std::byte* const* arrays, int64_t at, int64_t count, Lookahead* ahead) {
+HWY_NOINLINE void run_from(std::span<const ChainStep> steps, std::byte* const* arrays, int64_t at,
+                           int64_t count, Lookahead* ahead) {
   for (; at + kVectors * kLanes <= count; at += kVectors * kLanes) {
     if (ahead != nullptr) ahead->advance(std::ssize(steps) * kVectors * 3 / 2);
     run_strip<kVectors>(steps, arrays, at, Lanes<true>{0, kLanes});
@@ -98,7 +99,8 @@ HWY_NOINLINE void run_from(std::span<const ChainStep> steps, std::byte* const* a
   }
 }
 
-void run(std::span<const ChainStep> steps, std::byte* const* arrays, int64_t count, Lookahead* ahead) {
+void run(std::span<const ChainStep> steps, std::byte* const* arrays, int64_t count,
+         Lookahead* ahead) {
   run_from<HWY_REGISTERS / 2>(steps, arrays, 0, count, ahead);
 }
 

@@ -24,7 +24,8 @@ struct ChainStep {
 struct ChainLoops {
   // Gives nothing for an op whose formula is too long for a chain.
   std::optional<uint8_t> (*action_for)(const Op& op);
-  void (*run)(std::span<const ChainStep> steps, std::byte* const* arrays, int64_t count, Lookahead* ahead);
+  void (*run)(std::span<const ChainStep> steps, std::byte* const* arrays, int64_t count,
+              Lookahead* ahead);
 };
 
 const ChainLoops& chain_loops();

@@ -31,12 +31,12 @@ HWY_INLINE Mask load_truths(Lanes lanes, const void* input) {
   return hn::RebindMask(kFloats, hn::PromoteTo(kInts, bytes) > hn::Zero(kInts));
 }
 
-#define ELEMENT_OP(Name, name, arity, kind, ...)                             \
+#define ELEMENT_OP(Name, name, arity, kind, ...)                                              \
   IF_FLOATS_##kind(void name##_loop(const void* const* inputs, void* output, int64_t count) { \
     const auto* first = static_cast<const float*>(inputs[0]);                                 \
     const auto* last = static_cast<const float*>(inputs[(arity) - 1]);                        \
     for_each_vector(count, [=](auto lanes) HWY_ATTR {                                         \
-      store(lanes, name##_formula(lanes.load(first), lanes.load(last)), output); \
+      store(lanes, name##_formula(lanes.load(first), lanes.load(last)), output);              \
     });                                                                                       \
   })
 #include "ops/element_ops.inc"
@@ -79,19 +79,22 @@ HWY_INLINE Vector root(Vector x) { return hn::Sqrt(x); }
 #include "ops/adam_formula.inc"
 
 void adam(Buffers buffers, int64_t first, int64_t count) {
-  const auto factor = [&](int index) HWY_ATTR { return hn::Set(kFloats, *buffers.in<float>(4 + index)); };
-  const AdamFactors<Vector> factors{factor(0), factor(1), factor(2), factor(3), factor(4), factor(5), factor(6)};
+  const auto factor = [&](int index)
+                          HWY_ATTR { return hn::Set(kFloats, *buffers.in<float>(4 + index)); };
+  const AdamFactors<Vector> factors{factor(0), factor(1), factor(2), factor(3),
+                                    factor(4), factor(5), factor(6)};
   const auto in = [&](int index) { return buffers.in<float>(index) + first; };
   const auto out = [&](int index) { return buffers.out<float>(index) + first; };
-  for_each_vector(count, [&factors, weights = in(0), gradient = in(1), means = in(2), squares = in(3),
-                          new_weights = out(0), new_means = out(1), new_squares = out(2)](auto lanes) HWY_ATTR {
-    Vector mean = lanes.load(means);
-    Vector square = lanes.load(squares);
-    take_in_gradient(factors, lanes.load(gradient), mean, square);
-    lanes.store(stepped(factors, lanes.load(weights), mean, square), new_weights);
-    lanes.store(mean, new_means);
-    lanes.store(square, new_squares);
-  });
+  for_each_vector(
+      count, [&factors, weights = in(0), gradient = in(1), means = in(2), squares = in(3),
+              new_weights = out(0), new_means = out(1), new_squares = out(2)](auto lanes) HWY_ATTR {
+        Vector mean = lanes.load(means);
+        Vector square = lanes.load(squares);
+        take_in_gradient(factors, lanes.load(gradient), mean, square);
+        lanes.store(stepped(factors, lanes.load(weights), mean, square), new_weights);
+        lanes.store(mean, new_means);
+        lanes.store(square, new_squares);
+      });
 }
 
 const ElementLoops* element_table() {

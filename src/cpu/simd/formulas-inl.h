@@ -102,7 +102,8 @@ HWY_INLINE Vector TruncatedRemainder(Vector a, Vector b) {
 #define IF_FLOATS_Compare(...) __VA_ARGS__
 
 #define ELEMENT_OP(Name, name, arity, kind, domain, formula, ...) \
-  IF_FLOATS_##kind(HWY_INLINE auto name##_formula(Vector a, [[maybe_unused]] Vector b) { return formula; })
+  IF_FLOATS_##kind(                                               \
+      HWY_INLINE auto name##_formula(Vector a, [[maybe_unused]] Vector b) { return formula; })
 #include "ops/element_ops.inc"
 #undef ELEMENT_OP
 

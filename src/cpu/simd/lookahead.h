@@ -30,7 +30,9 @@ class Lookahead {  // NOLINT(*-member-init): a region is set when it is added.
   }
 
   // Sets the pace so that all is fetched in this time, if memory can keep up.
-  void spread_over(int64_t time) { pace_ = std::max(time / std::max<int64_t>(lines_, 1), kFastestPace); }
+  void spread_over(int64_t time) {
+    pace_ = std::max(time / std::max<int64_t>(lines_, 1), kFastestPace);
+  }
 
   int64_t elapsed() const { return elapsed_; }
 

@@ -33,7 +33,8 @@ HWY_INLINE Vector load(const float* from, int64_t count) {
 }
 
 template <int kRows, int kVectors>
-HWY_INLINE void add_products(const Product& product, const float* a, const float* b, Range depth, Vector (&sums)[kRows][kVectors]) {
+HWY_INLINE void add_products(const Product& product, const float* a, const float* b, Range depth,
+                             Vector (&sums)[kRows][kVectors]) {
   constexpr int64_t kDepthBetweenFetches = 16;
   const int64_t row_stride = product.a.row_stride;
   const int64_t depth_stride = product.a.column_stride;
@@ -66,10 +67,12 @@ HWY_INLINE float* row_of_c(const Product& product, int64_t row) {
 
 // The one micro-kernel, on a part of the depth. Only the last vector of a row of C may be partial.
 template <int kRows, int kVectors, bool kWhole>
-HWY_INLINE void multiply_part(const Product& product, int64_t first_row, int64_t column, Range depth) {
+HWY_INLINE void multiply_part(const Product& product, int64_t first_row, int64_t column,
+                              Range depth) {
   const int64_t last_count = product.columns - column - (kVectors - 1) * kLanes;
   const auto load_vector = [last_count](const float* row, int v) HWY_ATTR {
-    return v + 1 < kVectors ? load<true>(row + v * kLanes, 0) : load<kWhole>(row + v * kLanes, last_count);
+    return v + 1 < kVectors ? load<true>(row + v * kLanes, 0)
+                            : load<kWhole>(row + v * kLanes, last_count);
   };
   Vector sums[kRows][kVectors];
   float* c[kRows];
@@ -95,8 +98,10 @@ HWY_INLINE void multiply_part(const Product& product, int64_t first_row, int64_t
     }
   }
   UNROLLED for (int row = 0; row < kRows; ++row) {
-    UNROLLED for (int v = 0; v < kVectors - int{!kWhole}; ++v) hn::StoreU(sums[row][v], kFloats, c[row] + v * kLanes);
-    if (!kWhole) hn::StoreN(sums[row][kVectors - 1], kFloats, c[row] + (kVectors - 1) * kLanes, last_count);
+    UNROLLED for (int v = 0; v < kVectors - int{!kWhole}; ++v)
+        hn::StoreU(sums[row][v], kFloats, c[row] + v * kLanes);
+    if (!kWhole)
+      hn::StoreN(sums[row][kVectors - 1], kFloats, c[row] + (kVectors - 1) * kLanes, last_count);
   }
 }
 
@@ -135,9 +140,9 @@ int64_t multiply_tiles(const Product& product, int64_t row, int64_t tiles) {
 
 // In tiles of even height, since a short one cannot hide the latency of its multiply-adds.
 void multiply(const Product& product) {
-  static constexpr std::array<int64_t (*)(const Product&, int64_t, int64_t), kTileRows> kByHeight = {
-      multiply_tiles<1>, multiply_tiles<2>, multiply_tiles<3>,
-      multiply_tiles<4>, multiply_tiles<5>, multiply_tiles<6>};
+  static constexpr std::array<int64_t (*)(const Product&, int64_t, int64_t), kTileRows> kByHeight =
+      {multiply_tiles<1>, multiply_tiles<2>, multiply_tiles<3>,
+       multiply_tiles<4>, multiply_tiles<5>, multiply_tiles<6>};
   const int64_t tiles = ceil_div(product.rows, kTileRows);
   int64_t height = kTileRows;
   while (height * tiles > product.rows) --height;
@@ -213,8 +218,8 @@ HWY_INLINE void transpose_square(Vector (&rows)[kLanes]) {
 
 // Up to a square of elements. With `pads`, each row of the result is filled up with zeros.
 template <bool kWhole>
-HWY_INLINE void transpose_block(const float* from, int64_t from_stride, float* to, int64_t to_stride,
-                                int64_t rows, int64_t columns, bool pads) {
+HWY_INLINE void transpose_block(const float* from, int64_t from_stride, float* to,
+                                int64_t to_stride, int64_t rows, int64_t columns, bool pads) {
   Vector square[kLanes];
   UNROLLED for (int i = 0; i < kLanes; ++i, from += from_stride) {
     square[i] = kWhole || i < rows ? load<kWhole>(from, columns) : hn::Zero(kFloats);
@@ -229,8 +234,8 @@ HWY_INLINE void transpose_block(const float* from, int64_t from_stride, float* t
   }
 }
 
-HWY_NOINLINE void transpose_blocks(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
-                      int64_t columns, bool pads) {
+HWY_NOINLINE void transpose_blocks(const float* from, int64_t from_stride, float* to,
+                                   int64_t to_stride, int64_t rows, int64_t columns, bool pads) {
   for (int64_t i = 0; i < rows; i += kLanes) {
     for (int64_t j = 0; j < columns; j += kLanes) {
       const float* source = from + i * from_stride + j;
@@ -238,7 +243,8 @@ HWY_NOINLINE void transpose_blocks(const float* from, int64_t from_stride, float
       if (i + kLanes <= rows && j + kLanes <= columns) {
         transpose_block<true>(source, from_stride, target, to_stride, kLanes, kLanes, pads);
       } else {
-        transpose_block<false>(source, from_stride, target, to_stride, std::min(kLanes, rows - i), std::min(kLanes, columns - j), pads);
+        transpose_block<false>(source, from_stride, target, to_stride, std::min(kLanes, rows - i),
+                               std::min(kLanes, columns - j), pads);
       }
     }
   }
@@ -248,7 +254,8 @@ void transpose(const float* from, int64_t from_stride, float* to, int64_t to_str
                int64_t columns) {
   // Most of a square would be empty for a colour image.
   constexpr int64_t kNarrow = 4;
-  if (rows >= kNarrow && columns >= kNarrow) return transpose_blocks(from, from_stride, to, to_stride, rows, columns, /*pads=*/false);
+  if (rows >= kNarrow && columns >= kNarrow)
+    return transpose_blocks(from, from_stride, to, to_stride, rows, columns, /*pads=*/false);
   for (int64_t i = 0; i < rows; ++i) {
     for (int64_t j = 0; j < columns; ++j) to[j * to_stride + i] = from[i * from_stride + j];
   }
@@ -284,7 +291,8 @@ void pack(Matrix b, int64_t depth, int64_t columns, float* packed, int64_t panel
     const int64_t width = std::min(kTileColumns, columns - column);
     const Matrix part = b.from(0, column);
     if (b.row_stride == 1) {
-      transpose_blocks(part.data, b.column_stride, packed, kTileColumns, width, depth, /*pads=*/true);
+      transpose_blocks(part.data, b.column_stride, packed, kTileColumns, width, depth,
+                       /*pads=*/true);
       continue;
     }
     if (width < kTileColumns) std::fill_n(packed, depth * kTileColumns, 0.0F);
@@ -305,7 +313,8 @@ void copy_rows(Region from, float* to, int64_t to_stride) {
 }
 
 const MatrixLoops* matrix_table() {
-  static constexpr MatrixLoops kLoops{kLanes, kTileColumns, multiply, multiply_thin, pack, copy_rows, transpose};
+  static constexpr MatrixLoops kLoops{kLanes, kTileColumns, multiply, multiply_thin,
+                                      pack,   copy_rows,    transpose};
   return &kLoops;
 }
 

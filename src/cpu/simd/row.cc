@@ -103,7 +103,8 @@ constexpr int64_t kShortRow = 24;
 
 // The same for up to kLanes short rows, one in each lane.
 void log_softmax_of_short_rows(const float* x, float* y, int64_t rows, int64_t width) {
-  const auto starts = hn::Min(hn::Iota(kInts, 0), hn::Set(kInts, static_cast<int32_t>(rows - 1))) * hn::Set(kInts, static_cast<int32_t>(width));
+  const auto starts = hn::Min(hn::Iota(kInts, 0), hn::Set(kInts, static_cast<int32_t>(rows - 1))) *
+                      hn::Set(kInts, static_cast<int32_t>(width));
   Vector columns[kShortRow];
   Vector top = splat(-kInfinity);
   for (int64_t i = 0; i < width; ++i) {

@@ -126,7 +126,8 @@ struct RowLoops {
   void (*rms_norm)(NormRow row, float epsilon, float* y, float* gain);
   // Adds to `dscale`.
   void (*rms_norm_grad)(NormRow row, const float* g, float gain, float* dx, float* dscale);
-  // For each column, adds to the sums of g and of g * (x - center). A null `g` stands for x - center.
+  // For each column, adds to the sums of g and of g * (x - center). A null `g` stands for x -
+  // center.
   void (*column_sums)(const Columns& columns, const float* g, float* sums, float* products);
   // y = (x - center) * slope + offset, plus g * gain unless `g` is null.
   void (*column_affine)(const Columns& columns, const float* slope, const float* offset,

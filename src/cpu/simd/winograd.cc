@@ -22,10 +22,16 @@ constexpr double kGain0 = 1 / (kAA * kBB);
 constexpr double kGainA = 1 / (2 * kAA * (kAA - kBB));
 constexpr double kGainB = 1 / (2 * kBB * (kBB - kAA));
 
-HWY_INLINE constexpr double power(double x, int n) { return (n > 0 ? x : 1) * (n > 1 ? x : 1) * (n > 2 ? x : 1) * (n > 3 ? x : 1); }
+HWY_INLINE constexpr double power(double x, int n) {
+  return (n > 0 ? x : 1) * (n > 1 ? x : 1) * (n > 2 ? x : 1) * (n > 3 ? x : 1);
+}
 
-HWY_INLINE Vector plus(Vector x, double factor, Vector y) { return hn::MulAdd(splat(factor), y, x); }
-HWY_INLINE Vector minus(Vector x, double factor, Vector y) { return hn::NegMulAdd(splat(factor), y, x); }
+HWY_INLINE Vector plus(Vector x, double factor, Vector y) {
+  return hn::MulAdd(splat(factor), y, x);
+}
+HWY_INLINE Vector minus(Vector x, double factor, Vector y) {
+  return hn::NegMulAdd(splat(factor), y, x);
+}
 
 // Each transform along one axis.
 struct FromPatch {
@@ -55,7 +61,8 @@ struct Evaluate {
 
   static HWY_INLINE void at_pair(const Vector* g, double point, double gain, Vector* t) {
     Vector parts[2] = {g[0], g[1]};  // The even powers, and the odd ones over the point.
-    UNROLLED for (int i = 2; i < kCount; ++i) parts[i % 2] = plus(parts[i % 2], power(point, i / 2 * 2), g[i]);
+    UNROLLED for (int i = 2; i < kCount; ++i) parts[i % 2] =
+        plus(parts[i % 2], power(point, i / 2 * 2), g[i]);
     t[0] = plus(parts[0] * splat(gain), point * gain, parts[1]);
     t[1] = minus(parts[0] * splat(gain), point * gain, parts[1]);
   }
@@ -70,7 +77,7 @@ struct Collect {
     const Vector at_b[2] = {t[3] + t[4], t[3] - t[4]};
     UNROLLED for (int i = 0; i < kCount; ++i) {
       const double factor_a = power(kA, i) * (kIsKernel ? kGainA : 1);
-      const Vector first = i == 0            ? plus(t[0] * splat(kIsKernel ? kGain0 : 1), factor_a, at_a[0])
+      const Vector first = i == 0 ? plus(t[0] * splat(kIsKernel ? kGain0 : 1), factor_a, at_a[0])
                            : i == kCount - 1 ? plus(t[5], factor_a, at_a[i % 2])
                                              : at_a[i % 2] * splat(factor_a);
       g[i] = plus(first, power(kB, i) * (kIsKernel ? kGainB : 1), at_b[i % 2]);
@@ -120,24 +127,26 @@ template <int kSide>
 void to_tile(Points points, int64_t channels, const float* bias, const Square& pixels) {
   across(channels, [&](auto lanes) HWY_ATTR {
     const Vector offset = bias == nullptr ? splat(0) : lanes.load(bias);
-    transform_square<Collect<kSide, false>>([&](int i) HWY_ATTR { return hn::LoadU(kFloats, points[i] + lanes.at); },
-                             [&](int i, Vector x) HWY_ATTR { lanes.store(x + offset, pixels[i]); });
+    transform_square<Collect<kSide, false>>(
+        [&](int i) HWY_ATTR { return hn::LoadU(kFloats, points[i] + lanes.at); },
+        [&](int i, Vector x) HWY_ATTR { lanes.store(x + offset, pixels[i]); });
   });
 }
 
 template <int kSide>
 void to_kernel(Points points, int64_t channels, bool accumulate, const Square& taps) {
   across(channels, [&](auto lanes) HWY_ATTR {
-    transform_square<Collect<kSide, true>>([&](int i) HWY_ATTR { return hn::LoadU(kFloats, points[i] + lanes.at); },
-                               [&](int i, Vector x) HWY_ATTR {
-                                 lanes.store(accumulate ? x + lanes.load(taps[i]) : x, taps[i]);
-                               });
+    transform_square<Collect<kSide, true>>(
+        [&](int i) HWY_ATTR { return hn::LoadU(kFloats, points[i] + lanes.at); },
+        [&](int i, Vector x)
+            HWY_ATTR { lanes.store(accumulate ? x + lanes.load(taps[i]) : x, taps[i]); });
   });
 }
 
 template <int kKernel, int kTile = kWinogradPatch + 1 - kKernel>
-constexpr WinogradLoops kLoops{to_points<FromPatch>, to_points<Evaluate<kKernel, true>>, to_tile<kTile>,
-                               to_points<Evaluate<kTile, false>>, to_kernel<kKernel>};
+constexpr WinogradLoops kLoops{to_points<FromPatch>, to_points<Evaluate<kKernel, true>>,
+                               to_tile<kTile>, to_points<Evaluate<kTile, false>>,
+                               to_kernel<kKernel>};
 
 const WinogradLoops* winograd_table(int64_t side) { return side == 3 ? &kLoops<3> : &kLoops<5>; }
 
@@ -149,7 +158,9 @@ HWY_AFTER_NAMESPACE();
 namespace onnxtrain::cpu {
 
 HWY_EXPORT(winograd_table);
-const WinogradLoops& winograd_loops(int64_t side) { return *HWY_DYNAMIC_DISPATCH(winograd_table)(side); }
+const WinogradLoops& winograd_loops(int64_t side) {
+  return *HWY_DYNAMIC_DISPATCH(winograd_table)(side);
+}
 
 }  // namespace onnxtrain::cpu
 #endif
