@@ -63,7 +63,7 @@ class Recurrence {
 
   // What a task keeps from one step to the next.
   struct Progress {
-    const float* packed;
+    const float* packed = nullptr;
     Lookahead ahead{};
     bool reversed = false;
   };

@@ -67,7 +67,7 @@ class WeightGrad {
   };
   // Some input channels by a panel of output channels.
   struct Piece {
-    int64_t panel;
+    int64_t panel = 0;
     Range rows;
   };
 

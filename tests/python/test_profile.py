@@ -54,7 +54,7 @@ def test_a_nodes_name_stays_text_in_the_trace():
     model = classifier()
     model.graph.node[0].name = name = '"},\n</script>\\'
     onnx.save(model, "model.onnx")
-    line = "onnxtrain fit --profile model.onnx train.npz -o out.onnx -q"
+    line = "onnxtrain fit model.onnx train.npz -o out.onnx --profile -q"
     assert "GFLOP/s" in subprocess.check_output(line.split(), text=True)
     events = json.loads(Path("profile.json").read_text())["traceEvents"]
     assert any(name in event["args"]["node"] for event in events)
