@@ -1,7 +1,8 @@
 # The engine as objects, so that the tests reach what the shared library hides. Ops and kernels
 # add themselves to their tables, so a new file needs no mention here.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS
-  base/*.cc ir/*.cc ops/*.cc transform/*.cc runtime/*.cc cpu/*.cc onnx/*.cc compile/*.cc train/*.cc)
+  base/*.cc ir/*.cc ops/*.cc transform/*.cc runtime/*.cc cpu/*.cc onnx/*.cc compile/*.cc train/*.cc
+  ort/*.cc)
 add_library(onnxtrain_engine OBJECT ${sources})
 target_include_directories(onnxtrain_engine PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(onnxtrain_engine SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})

@@ -1,7 +1,10 @@
 #pragma once
 
 #include "onnxtrain/arrays.h"
+#include "onnxtrain/artifacts.h"
+#include "onnxtrain/checkpoint_state.h"
 #include "onnxtrain/error.h"
+#include "onnxtrain/module.h"
 #include "onnxtrain/options.h"
 #include "onnxtrain/profile.h"
 #include "onnxtrain/runner.h"

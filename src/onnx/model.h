@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "onnxtrain/source.h"
 #include "onnxtrain/tensor.h"
 
 // Protobuf's headers are slow to compile, so only the files that walk a model include them.
@@ -55,6 +56,7 @@ struct Model {
 
 Model read_model(const std::filesystem::path& path);
 Model parse_model(std::span<const std::byte> bytes);
+Model open_model(const Source& source);
 
 // Writes the model in inference form. `replaced` has new values for some initializers.
 void write_model(const Model& model, const TensorMap& replaced, const std::filesystem::path& path);

@@ -189,6 +189,11 @@ Model read_model(const fs::path& path) {
   return parse(map_file(path), text("'{}'", path.string()), path.parent_path());
 }
 
+Model open_model(const Source& source) {
+  const auto* path = std::get_if<fs::path>(&source);
+  return path != nullptr ? read_model(*path) : parse_model(std::get<1>(source));
+}
+
 Model parse_model(std::span<const std::byte> bytes) {
   return parse({bytes}, "the model", std::nullopt);
 }

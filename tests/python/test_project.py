@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-LAYERS = ["base", "ir", "ops", "transform", "runtime", "cpu", "onnx", "compile", "train"]
-BASE_HEADERS = {"onnxtrain/error.h", "onnxtrain/tensor.h"}
+LAYERS = ["base", "ir", "ops", "transform", "runtime", "cpu", "onnx", "compile", "train", "ort"]
+BASE_HEADERS = {"onnxtrain/error.h", "onnxtrain/source.h", "onnxtrain/tensor.h"}
 
 
 def includes(path):
