@@ -8,6 +8,7 @@ macro(find_native_libraries)
   find_package(miniz CONFIG ${ARGN})
   find_package(nlohmann_json 3.12 CONFIG ${ARGN})
   find_package(CLI11 2.5 CONFIG ${ARGN})
+  find_package(flatbuffers CONFIG ${ARGN})
   find_path(XXHASH_INCLUDE_DIR xxhash.h)
 endmacro()
 
@@ -16,7 +17,7 @@ list(APPEND CMAKE_PREFIX_PATH ${fetched})
 find_native_libraries(QUIET)
 
 if(NOT (ONNX_FOUND AND hwy_FOUND AND fmt_FOUND AND miniz_FOUND AND nlohmann_json_FOUND
-        AND CLI11_FOUND AND XXHASH_INCLUDE_DIR))
+        AND CLI11_FOUND AND TARGET flatbuffers::flatc AND XXHASH_INCLUDE_DIR))
   find_program(CONDA NAMES $ENV{MAMBA_EXE} $ENV{CONDA_EXE} micromamba mamba conda)
   if(NOT CONDA)
     message(FATAL_ERROR "The libraries in environments/native.yml were not found. Put micromamba, "
@@ -27,7 +28,7 @@ if(NOT (ONNX_FOUND AND hwy_FOUND AND fmt_FOUND AND miniz_FOUND AND nlohmann_json
       --file ${PROJECT_SOURCE_DIR}/environments/native.yml
     COMMAND_ERROR_IS_FATAL ANY)
   # Take all of them from there: a mixture might not share one protobuf.
-  foreach(package ONNX Protobuf absl utf8_range hwy fmt miniz nlohmann_json CLI11)
+  foreach(package ONNX Protobuf absl utf8_range hwy fmt miniz nlohmann_json CLI11 flatbuffers)
     unset(${package}_DIR CACHE)
   endforeach()
   list(PREPEND CMAKE_PREFIX_PATH ${fetched})

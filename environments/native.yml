@@ -8,4 +8,5 @@ dependencies:
   - xxhash >=0.8,<0.9
   - fmt >=12,<13
   - nlohmann_json >=3.12,<4
+  - flatbuffers >=25,<27
   - cli11 >=2.5,<3

@@ -17,6 +17,19 @@ target_compile_definitions(onnxtrain_engine PUBLIC
 set_source_files_properties(train/trainer.cc PROPERTIES
   COMPILE_DEFINITIONS ONNXTRAIN_VERSION="${PROJECT_VERSION}")
 
+# At configure time, so that the linter finds the header without a build.
+get_target_property(flatc flatbuffers::flatc LOCATION)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS onnx/ort_format.fbs ${flatc})
+set(generated ${PROJECT_BINARY_DIR}/generated)
+execute_process(COMMAND ${flatc} --cpp --scoped-enums -o ${generated}/new onnx/ort_format.fbs
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} COMMAND_ERROR_IS_FATAL ANY)
+file(COPY_FILE ${generated}/new/ort_format_generated.h ${generated}/ort_format_generated.h
+  ONLY_IF_DIFFERENT)
+# Only these files get the folder, and the library's headers are all that they use of it.
+get_target_property(flatbuffers_headers flatbuffers::flatbuffers INTERFACE_INCLUDE_DIRECTORIES)
+set_source_files_properties(onnx/ort_model.cc ort/ort_checkpoint.cc PROPERTIES
+  INCLUDE_DIRECTORIES "${generated};${flatbuffers_headers}")
+
 add_library(onnxtrain SHARED)
 add_library(onnxtrain::onnxtrain ALIAS onnxtrain)
 target_link_libraries(onnxtrain PRIVATE onnxtrain_engine)

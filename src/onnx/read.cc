@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/shape.h"
 #include "onnx/model.h"
+#include "onnx/ort_model.h"
 #include "onnx/raw_data.h"
 #include "onnx/tensors.h"
 #include "onnx/walk.h"
@@ -119,14 +120,16 @@ const char* what_it_is_instead(std::span<const std::byte> bytes) {
     return "it is a Git LFS pointer. Run `git lfs pull`";
   if (start.starts_with("PK"))
     return "it is a zip archive, as PyTorch checkpoints are. Use torch.onnx.export";
-  if (start.find("ORTM") == 4)
-    return "it is in ONNX Runtime's .ort format. Use the .onnx file that it was made from";
+  if (has_identifier(bytes, kOrtCheckpointIdentifier))
+    return "it is a checkpoint of ONNX Runtime. Give the model that goes with it";
   return "it is cut short, damaged or in another format. Copy or export it again";
 }
 
 Model parse(const MappedFile& file, std::string label, std::optional<fs::path> folder) {
   Model model{std::move(label), std::make_shared<::onnx::ModelProto>()};
-  const std::optional<SplitModel> split = split_raw_data(file.bytes);
+  const std::optional<SplitModel> split = has_identifier(file.bytes, kOrtModelIdentifier)
+                                              ? convert_ort_model(file.bytes, model.label)
+                                              : split_raw_data(file.bytes);
   if (!split || !model.proto->ParseFromString(split->rest) ||
       model.proto->graph().output().empty() || model.proto->opset_import().empty()) {
     fail("{} is not an ONNX model: {}", model.label, what_it_is_instead(file.bytes));

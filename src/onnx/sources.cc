@@ -158,7 +158,7 @@ void find_sources(Weight& weight, const std::string& stands_for, const Model& mo
 TensorMap in_module_terms(const Weight& weight, const Tensor& tensor) {
   if (weight.sources.empty()) return {{weight.name, tensor}};
   TensorMap tensors;
-  for (const Source& source : weight.sources) {
+  for (const Weight::Source& source : weight.sources) {
     for (int64_t i = 0; i < std::ssize(source.names); ++i) {
       tensors[source.names[i]] = source.layout == Layout::kGates ? unstacked(source, tensor, i)
                                  : source.layout == Layout::kTransposed ? tensor.permuted({1, 0})

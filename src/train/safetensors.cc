@@ -57,15 +57,13 @@ SafeTensors parse(const MappedFile& file) {
 
 }  // namespace
 
-SafeTensors SafeTensors::read(const std::filesystem::path& path) {
-  const MappedFile file = map_file(path);
+SafeTensors SafeTensors::read(const MappedFile& file) {
   try {
     return parse(file);
   } catch (const Json::exception&) {
-    fail("'{}' is not a whole safetensors file: its header is damaged. Use another copy",
-         path.string());
+    fail("it is not a whole safetensors file: its header is damaged. Use another copy");
   } catch (const Error& error) {
-    fail("'{}' is not a whole safetensors file: {}. Use another copy", path.string(), error.what());
+    fail("it is not a whole safetensors file: {}. Use another copy", error.what());
   }
 }
 
@@ -89,7 +87,7 @@ void SafeTensors::write(const std::filesystem::path& path) const {
   try {
     header_text = header.dump();
   } catch (const Json::exception&) {
-    fail("cannot write '{}': a tensor's name is not UTF-8. Rename it in the model", path.string());
+    fail("cannot write '{}': a tensor's name or a property is not UTF-8. Change it", path.string());
   }
   header_text.resize(round_up(std::ssize(header_text), sizeof(uint64_t)), ' ');
   const uint64_t length = header_text.size();

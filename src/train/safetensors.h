@@ -4,6 +4,7 @@
 #include <map>
 #include <string>
 
+#include "base/file.h"
 #include "onnxtrain/arrays.h"
 
 namespace onnxtrain {
@@ -13,8 +14,8 @@ struct SafeTensors {
   std::map<std::string, std::string> metadata;
   NamedTensors tensors;
 
-  // The tensors are views of the mapped file.
-  static SafeTensors read(const std::filesystem::path& path);
+  // The tensors are views of the file. An error does not name it.
+  static SafeTensors read(const MappedFile& file);
   void write(const std::filesystem::path& path) const;
 };
 

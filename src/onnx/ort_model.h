@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string_view>
+
+#include "onnx/raw_data.h"
+
+namespace onnxtrain {
+
+constexpr std::string_view kOrtModelIdentifier = "ORTM";
+constexpr std::string_view kOrtCheckpointIdentifier = "ODTC";
+
+// Whether the bytes begin like a FlatBuffer of this kind.
+bool has_identifier(std::span<const std::byte> bytes, std::string_view identifier);
+
+// The ONNX model that a .ort file holds. `label` is how an error names the file.
+SplitModel convert_ort_model(std::span<const std::byte> bytes, const std::string& label);
+
+}  // namespace onnxtrain
