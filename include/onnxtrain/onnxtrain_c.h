@@ -1,0 +1,286 @@
+#ifndef ONNXTRAIN_C_H
+#define ONNXTRAIN_C_H
+
+// The C99 interface of onnxtrain. Later releases only add to it. See docs/c-api.md.
+//
+// - A call that can fail gives NULL on success, or else an error for the caller to release. It
+//   then leaves weights and files as they were, and sets a handle that it would have made to NULL.
+// - No pointer may be NULL, unless its comment says so or it points to zero items.
+// - The caller releases each handle that a call makes, in any order. Releasing NULL does nothing.
+// - A call keeps no pointer to its arguments, except `onnxtrain_tensor_view`.
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+typedef struct OnnxtrainError OnnxtrainError;
+typedef struct OnnxtrainStrings OnnxtrainStrings;
+typedef struct OnnxtrainOptions OnnxtrainOptions;
+typedef struct OnnxtrainTensor OnnxtrainTensor;
+typedef struct OnnxtrainArrays OnnxtrainArrays;
+typedef struct OnnxtrainState OnnxtrainState;
+typedef struct OnnxtrainSession OnnxtrainSession;
+typedef struct OnnxtrainTrainer OnnxtrainTrainer;
+
+// NOLINTBEGIN(performance-enum-size): C99 cannot give an enum a type.
+
+/// Error codes.
+enum { ONNXTRAIN_OK, ONNXTRAIN_BAD_INPUT, ONNXTRAIN_OUT_OF_MEMORY, ONNXTRAIN_OTHER_FAILURE };
+
+/// Element types, as ONNX numbers them.
+enum {
+  ONNXTRAIN_FLOAT32 = 1,
+  ONNXTRAIN_UINT8 = 2,
+  ONNXTRAIN_INT8 = 3,
+  ONNXTRAIN_UINT16 = 4,
+  ONNXTRAIN_INT16 = 5,
+  ONNXTRAIN_INT32 = 6,
+  ONNXTRAIN_INT64 = 7,
+  ONNXTRAIN_BOOL = 9,
+  ONNXTRAIN_FLOAT16 = 10,
+  ONNXTRAIN_FLOAT64 = 11,
+  ONNXTRAIN_UINT32 = 12,
+  ONNXTRAIN_UINT64 = 13,
+  ONNXTRAIN_BFLOAT16 = 16
+};
+
+/// Property types.
+enum { ONNXTRAIN_PROPERTY_INT, ONNXTRAIN_PROPERTY_FLOAT, ONNXTRAIN_PROPERTY_STRING };
+
+/// Checkpoint formats.
+enum { ONNXTRAIN_FORMAT_AS_LOADED, ONNXTRAIN_FORMAT_ORT, ONNXTRAIN_FORMAT_ONNXTRAIN };
+
+// NOLINTEND(performance-enum-size)
+
+const char* onnxtrain_version(void);
+
+// Errors ------------------------------------------------------------------------------------------
+
+/// ONNXTRAIN_OK for NULL.
+int32_t onnxtrain_error_code(const OnnxtrainError* error);
+/// Lives as long as the error. Empty for NULL.
+const char* onnxtrain_error_message(const OnnxtrainError* error);
+void onnxtrain_error_release(OnnxtrainError* error);
+
+// Strings -----------------------------------------------------------------------------------------
+
+/// Zero for NULL.
+size_t onnxtrain_strings_count(const OnnxtrainStrings* strings);
+/// Lives as long as the list. NULL past its end.
+const char* onnxtrain_strings_get(const OnnxtrainStrings* strings, size_t index);
+void onnxtrain_strings_release(OnnxtrainStrings* strings);
+
+// Options -----------------------------------------------------------------------------------------
+// Settings by name. Adding to a name again makes a list, and a setting that is no list takes its
+// last value. The call that takes the options refuses names that it does not know. NULL options are
+// the defaults.
+
+OnnxtrainError* onnxtrain_options_create(OnnxtrainOptions** options);
+/// Also for flags, as 0 or 1.
+OnnxtrainError* onnxtrain_options_add_int(OnnxtrainOptions* options, const char* name,
+                                          int64_t value);
+OnnxtrainError* onnxtrain_options_add_float(OnnxtrainOptions* options, const char* name,
+                                            double value);
+OnnxtrainError* onnxtrain_options_add_string(OnnxtrainOptions* options, const char* name,
+                                             const char* value);
+void onnxtrain_options_release(OnnxtrainOptions* options);
+
+// Tensors: dense and row-major --------------------------------------------------------------------
+
+/// Filled with zeros.
+OnnxtrainError* onnxtrain_tensor_create(int32_t type, const int64_t* shape, size_t rank,
+                                        OnnxtrainTensor** tensor);
+/// Uses the caller's memory, which must outlive the tensor and any arrays that it is added to.
+OnnxtrainError* onnxtrain_tensor_view(int32_t type, const int64_t* shape, size_t rank,
+                                      const void* data, size_t byte_size, OnnxtrainTensor** tensor);
+OnnxtrainError* onnxtrain_tensor_type(const OnnxtrainTensor* tensor, int32_t* type);
+/// The shape and the data live as long as the tensor.
+OnnxtrainError* onnxtrain_tensor_shape(const OnnxtrainTensor* tensor, const int64_t** shape,
+                                       size_t* rank);
+/// `byte_size` may be NULL.
+OnnxtrainError* onnxtrain_tensor_data(const OnnxtrainTensor* tensor, void** data,
+                                      size_t* byte_size);
+/// The element at a row-major position, whatever its type.
+OnnxtrainError* onnxtrain_tensor_item(const OnnxtrainTensor* tensor, int64_t position,
+                                      double* value);
+void onnxtrain_tensor_release(OnnxtrainTensor* tensor);
+
+// Artifacts ---------------------------------------------------------------------------------------
+
+/// Writes a set of artifacts in the layout of ONNX Runtime Training. With NULL `warnings`, they go
+/// to standard error.
+OnnxtrainError* onnxtrain_generate_artifacts(const char* model_path,
+                                             const OnnxtrainOptions* options,
+                                             OnnxtrainStrings** warnings);
+OnnxtrainError* onnxtrain_generate_artifacts_from_buffer(const void* model, size_t size,
+                                                         const OnnxtrainOptions* options,
+                                                         OnnxtrainStrings** warnings);
+
+// Checkpoint states: the weights, optimizer state and properties that sessions share --------------
+
+OnnxtrainError* onnxtrain_state_load(const char* path, OnnxtrainState** state);
+OnnxtrainError* onnxtrain_state_load_from_buffer(const void* checkpoint, size_t size,
+                                                 OnnxtrainState** state);
+/// A state that is too large for ORT's format is saved in onnxtrain's. `format_written` tells, or
+/// if it is NULL a line on standard error does.
+OnnxtrainError* onnxtrain_state_save(const OnnxtrainState* state, const char* path,
+                                     bool include_optimizer_state, int32_t format,
+                                     int32_t* format_written);
+void onnxtrain_state_release(OnnxtrainState* state);
+
+OnnxtrainError* onnxtrain_state_parameter_names(const OnnxtrainState* state,
+                                                OnnxtrainStrings** names);
+/// Copies no data. `shape` gets up to `capacity` sizes, and `rank` how many there are.
+OnnxtrainError* onnxtrain_state_parameter_info(const OnnxtrainState* state, const char* name,
+                                               int32_t* type, int64_t* shape, size_t capacity,
+                                               size_t* rank, bool* requires_grad);
+/// A copy.
+OnnxtrainError* onnxtrain_state_get_parameter(const OnnxtrainState* state, const char* name,
+                                              OnnxtrainTensor** value);
+OnnxtrainError* onnxtrain_state_set_parameter(OnnxtrainState* state, const char* name,
+                                              const OnnxtrainTensor* value);
+/// A copy, or NULL for a frozen parameter and before any session.
+OnnxtrainError* onnxtrain_state_get_gradient(const OnnxtrainState* state, const char* name,
+                                             OnnxtrainTensor** gradient);
+
+OnnxtrainError* onnxtrain_state_property_names(const OnnxtrainState* state,
+                                               OnnxtrainStrings** names);
+OnnxtrainError* onnxtrain_state_property_type(const OnnxtrainState* state, const char* name,
+                                              int32_t* type);
+OnnxtrainError* onnxtrain_state_get_int(const OnnxtrainState* state, const char* name,
+                                        int64_t* value);
+OnnxtrainError* onnxtrain_state_get_float(const OnnxtrainState* state, const char* name,
+                                          float* value);
+/// As a list of one.
+OnnxtrainError* onnxtrain_state_get_string(const OnnxtrainState* state, const char* name,
+                                           OnnxtrainStrings** value);
+OnnxtrainError* onnxtrain_state_set_int(OnnxtrainState* state, const char* name, int64_t value);
+OnnxtrainError* onnxtrain_state_set_float(OnnxtrainState* state, const char* name, float value);
+OnnxtrainError* onnxtrain_state_set_string(OnnxtrainState* state, const char* name,
+                                           const char* value);
+
+// Sessions: train a set of artifacts, a step at a time --------------------------------------------
+
+/// For the dropout of the sessions that are made after this call.
+OnnxtrainError* onnxtrain_set_seed(uint64_t seed);
+
+/// The eval and optimizer models may be NULL.
+OnnxtrainError* onnxtrain_session_create(OnnxtrainState* state, const char* training_model,
+                                         const char* eval_model, const char* optimizer_model,
+                                         const OnnxtrainOptions* options,
+                                         OnnxtrainSession** session);
+/// The eval and optimizer models may have size zero.
+OnnxtrainError* onnxtrain_session_create_from_buffers(
+    OnnxtrainState* state, const void* training_model, size_t training_size, const void* eval_model,
+    size_t eval_size, const void* optimizer_model, size_t optimizer_size,
+    const OnnxtrainOptions* options, OnnxtrainSession** session);
+void onnxtrain_session_release(OnnxtrainSession* session);
+
+/// Of the training model, or else of the eval model.
+OnnxtrainError* onnxtrain_session_input_names(const OnnxtrainSession* session, bool training,
+                                              OnnxtrainStrings** names);
+OnnxtrainError* onnxtrain_session_output_names(const OnnxtrainSession* session, bool training,
+                                               OnnxtrainStrings** names);
+
+/// Runs the training model and adds to the gradients. A NULL input skips an optional one. Makes a
+/// new tensor for each of the first `output_count` outputs, of which the first is the loss.
+OnnxtrainError* onnxtrain_session_train_step(OnnxtrainSession* session,
+                                             OnnxtrainTensor* const* inputs, size_t input_count,
+                                             OnnxtrainTensor** outputs, size_t output_count);
+OnnxtrainError* onnxtrain_session_eval_step(OnnxtrainSession* session,
+                                            OnnxtrainTensor* const* inputs, size_t input_count,
+                                            OnnxtrainTensor** outputs, size_t output_count);
+/// Makes the next training step replace the gradients.
+OnnxtrainError* onnxtrain_session_lazy_reset_grad(OnnxtrainSession* session);
+
+OnnxtrainError* onnxtrain_session_optimizer_step(OnnxtrainSession* session);
+OnnxtrainError* onnxtrain_session_get_learning_rate(const OnnxtrainSession* session, double* rate);
+OnnxtrainError* onnxtrain_session_set_learning_rate(OnnxtrainSession* session, double rate);
+/// The rate rises from zero to `initial_rate` over the warm-up, then falls to zero at the end.
+OnnxtrainError* onnxtrain_session_set_linear_schedule(OnnxtrainSession* session,
+                                                      int64_t warmup_steps, int64_t total_steps,
+                                                      double initial_rate);
+/// Call it after each of the optimizer's steps.
+OnnxtrainError* onnxtrain_session_schedule_step(OnnxtrainSession* session);
+
+/// A flat buffer has `count` floats: the parameters, in the order of the training model's inputs.
+OnnxtrainError* onnxtrain_session_parameters_size(const OnnxtrainSession* session,
+                                                  bool trainable_only, size_t* count);
+OnnxtrainError* onnxtrain_session_get_parameters(const OnnxtrainSession* session,
+                                                 bool trainable_only, float* buffer, size_t count);
+OnnxtrainError* onnxtrain_session_set_parameters(OnnxtrainSession* session, bool trainable_only,
+                                                 const float* buffer, size_t count);
+
+/// Writes the part of the eval model that computes `outputs`, with the current weights.
+OnnxtrainError* onnxtrain_session_export(const OnnxtrainSession* session, const char* path,
+                                         const char* const* outputs, size_t output_count);
+
+// Arrays: a batch, a data set, or tensors by name -------------------------------------------------
+
+OnnxtrainError* onnxtrain_arrays_create(OnnxtrainArrays** arrays);
+/// Reads a .npz file.
+OnnxtrainError* onnxtrain_arrays_load(const char* path, OnnxtrainArrays** arrays);
+/// Shares the tensor's elements. Those with a NULL name count in order: the inputs, then the
+/// target.
+OnnxtrainError* onnxtrain_arrays_add(OnnxtrainArrays* arrays, const char* name,
+                                     const OnnxtrainTensor* tensor);
+OnnxtrainError* onnxtrain_arrays_names(const OnnxtrainArrays* arrays, OnnxtrainStrings** names);
+/// Shares the array's elements.
+OnnxtrainError* onnxtrain_arrays_get(const OnnxtrainArrays* arrays, const char* name,
+                                     OnnxtrainTensor** tensor);
+void onnxtrain_arrays_release(OnnxtrainArrays* arrays);
+
+// Trainers: train a plain ONNX model, with no artifacts -------------------------------------------
+
+OnnxtrainError* onnxtrain_trainer_create(const char* model_path, const OnnxtrainOptions* options,
+                                         OnnxtrainTrainer** trainer);
+OnnxtrainError* onnxtrain_trainer_create_from_buffer(const void* model, size_t size,
+                                                     const OnnxtrainOptions* options,
+                                                     OnnxtrainTrainer** trainer);
+void onnxtrain_trainer_release(OnnxtrainTrainer* trainer);
+OnnxtrainError* onnxtrain_trainer_warnings(const OnnxtrainTrainer* trainer,
+                                           OnnxtrainStrings** warnings);
+
+/// Updates the weights on one batch, and gives its loss before the update.
+OnnxtrainError* onnxtrain_trainer_train_step(OnnxtrainTrainer* trainer,
+                                             const OnnxtrainArrays* batch, double* loss);
+OnnxtrainError* onnxtrain_trainer_eval_step(OnnxtrainTrainer* trainer, const OnnxtrainArrays* batch,
+                                            double* loss);
+/// The number of updates so far.
+OnnxtrainError* onnxtrain_trainer_steps(const OnnxtrainTrainer* trainer, int64_t* steps);
+
+/// `validation` and `history` may be NULL. The history has a float64 for each epoch in "loss" and
+/// "seconds", and where they apply in "accuracy", "validation_loss" and "validation_accuracy". The
+/// steps before a failed one stay.
+OnnxtrainError* onnxtrain_trainer_fit(OnnxtrainTrainer* trainer, const OnnxtrainArrays* data,
+                                      const OnnxtrainArrays* validation,
+                                      const OnnxtrainOptions* options, OnnxtrainArrays** history);
+/// `accuracy` may be NULL. It is NaN for a loss that has none.
+OnnxtrainError* onnxtrain_trainer_evaluate(OnnxtrainTrainer* trainer, const OnnxtrainArrays* data,
+                                           int64_t batch_size, double* loss, double* accuracy);
+
+/// Copies, by name.
+OnnxtrainError* onnxtrain_trainer_parameters(const OnnxtrainTrainer* trainer,
+                                             OnnxtrainArrays** parameters);
+OnnxtrainError* onnxtrain_trainer_statistics(const OnnxtrainTrainer* trainer,
+                                             OnnxtrainArrays** statistics);
+/// Those that the next training step would use on this batch. Nothing changes.
+OnnxtrainError* onnxtrain_trainer_gradients(OnnxtrainTrainer* trainer, const OnnxtrainArrays* batch,
+                                            OnnxtrainArrays** gradients);
+
+OnnxtrainError* onnxtrain_trainer_save(const OnnxtrainTrainer* trainer, const char* path);
+OnnxtrainError* onnxtrain_trainer_load(OnnxtrainTrainer* trainer, const char* path);
+/// Writes the model, in inference form, with the current weights.
+OnnxtrainError* onnxtrain_trainer_export(const OnnxtrainTrainer* trainer, const char* path);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+#endif  // ONNXTRAIN_C_H
