@@ -28,6 +28,7 @@ class Borrowed {
 nanobind::object to_numpy(const Tensor& tensor);
 nanobind::dict to_numpy(const NamedTensors& tensors);
 
+void bind_artifacts(nanobind::module_& module);
 void bind_runner(nanobind::module_& module);
 
 template <class Function>

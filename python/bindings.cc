@@ -186,6 +186,7 @@ NB_MODULE(_core, module) {
   module.attr("Error") = nb::handle(error_type);
   nb::register_exception_translator(translate_error, error_type);
   module.attr("__version__") = version();
+  bind_artifacts(module);
   bind_options(module);
   bind_profile(module);
   bind_trainer(module);

@@ -54,4 +54,8 @@ struct GradientGraphOptions {
 ONNXTRAIN_API std::string build_gradient_graph(const Source& model,
                                                const GradientGraphOptions& options);
 
+/// The model as `build_gradient_graph` prepares it, serialized: with its functions inlined, at an
+/// opset that has the backward pass's ops, and without the nodes that no output needs.
+ONNXTRAIN_API std::string prepare_forward_graph(const Source& model);
+
 }  // namespace onnxtrain

@@ -126,6 +126,27 @@ class Trainer:
     def load(self, path: _Path, /) -> None: ...
     def export(self, path: _Path, /) -> None: ...
 
+class ArtifactOptions:
+    requires_grad: list[str]
+    frozen_params: list[str]
+    loss: int | None
+    optimizer: int | None
+    directory: _Path
+    prefix: str
+    additional_output_names: list[str]
+    nominal_checkpoint: bool
+    loss_input_names: list[str]
+    stop_gradient: list[str]
+
+def generate_artifacts(model: _Path | bytes, options: ArtifactOptions, /) -> list[str]: ...
+def build_training_models(
+    model: _Path | bytes, options: ArtifactOptions, /
+) -> tuple[bytes, bytes]: ...
+def build_gradient_graph(
+    model: _Path | bytes, outputs: list[str], inputs: list[str], loss: str, stops: list[str], /
+) -> bytes: ...
+def prepare_forward_graph(model: _Path | bytes, /) -> bytes: ...
+
 class Runner:
     def __init__(self, model: bytes, /) -> None: ...
     def run(self, inputs: list[Any], /) -> list[Any]: ...

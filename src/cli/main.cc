@@ -2,6 +2,7 @@
 #include <filesystem>
 #include <iostream>
 
+#include "artifacts.h"
 #include "onnxtrain/onnxtrain.h"
 
 namespace {
@@ -184,11 +185,13 @@ int run(int argc, char** argv) {
   add_fit_flags(fit_command, flags);
   add_model_flags(*app.add_subcommand("inspect", "Show what would train, what would not, and why"),
                   flags);
+  const CLI::App& artifacts_command = add_artifacts_command(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
+  if (artifacts_command.parsed()) return 0;
   return fit_command.parsed() ? fit(flags) : inspect(flags);
 }
 

@@ -8,11 +8,12 @@
 
 #include "base/error.h"
 #include "base/shape.h"
+#include "ir/dim_parts.h"
 
 namespace onnxtrain {
 namespace {
 
-enum class Kind : uint8_t { kAxis, kSum, kFloorDiv, kMin, kMax };
+using Kind = SizeFormula::Kind;
 
 // A polynomial in normal form: sorted ids of factors, to their coefficient. No factor is a sum.
 using Factors = std::vector<int>;
@@ -263,6 +264,29 @@ std::string to_string(const Dims& dims) {
     parts.push_back(text("{}{}", named ? to_string(dim) + "=" : "", dim.hint()));
   }
   return text("[{}]", join(parts));
+}
+
+SizeFormula formula_of(Dim dim) {
+  const Expression& expression = *dim.expression();
+  SizeFormula formula{expression.kind, {}, expression.left, expression.right};
+  for (const auto& [factors, coefficient] : expression.terms) {
+    formula.terms.push_back({coefficient});
+    for (const int id : factors)
+      formula.terms.back().factors.emplace_back(expression.table->expressions[id]);
+  }
+  return formula;
+}
+
+std::vector<SizeGuard> take_guards(Dim member) {
+  if (member.is_constant()) return {};
+  Axes::Table& table = *member.expression()->table;
+  const auto dim_of = [&](Key key) {
+    return key.first < 0 ? Dim(key.second) : Dim(table.expressions[key.first]);
+  };
+  std::vector<SizeGuard> guards;
+  for (const Axes::Table::Guard& guard : std::exchange(table.guards, {}))
+    guards.push_back({dim_of(guard.left), dim_of(guard.right), guard.is_less, guard.outcome});
+  return guards;
 }
 
 int64_t Binding::operator()(Dim dim) const {

@@ -1,3 +1,5 @@
+#include "onnx/write.h"
+
 #include <onnx/onnx_pb.h>
 
 #include <cmath>
@@ -6,7 +8,6 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/shape.h"
-#include "onnx/model.h"
 #include "onnx/tensors.h"
 #include "onnx/walk.h"
 
@@ -18,27 +19,6 @@ constexpr size_t kMostInlineBytes = size_t{1900} << 20;
 constexpr size_t kLeastExternalBytes = 1024;
 // So that runtimes can map the tensors.
 constexpr int64_t kExternalAlignment = 4096;
-
-void to_inference_form(::onnx::ModelProto& model) {
-  std::unordered_set<std::string> read;
-  for (const auto& output : model.graph().output()) read.insert(output.name());
-  visit_all_nodes(model, [&](const ::onnx::NodeProto& node) {
-    read.insert(node.input().begin(), node.input().end());
-  });
-  read.erase("");
-
-  visit_all_nodes(model, [&](::onnx::NodeProto& node) {
-    const std::string op = qualified_op(node);
-    if (op == "Dropout" && node.input_size() == 3) node.mutable_input()->RemoveLast();
-    if (op != "BatchNormalization") return;
-    while (node.output_size() > 1 && !read.contains(node.output(node.output_size() - 1))) {
-      node.mutable_output()->RemoveLast();
-    }
-    for (::onnx::AttributeProto& attribute : *node.mutable_attribute()) {
-      if (attribute.name() == "training_mode" && node.output_size() == 1) attribute.set_i(0);
-    }
-  });
-}
 
 // Weights train in float32, and may outgrow float16.
 Tensor narrowed(const Tensor& values, const ::onnx::TensorProto& tensor) {
@@ -62,20 +42,20 @@ void add_field(::onnx::TensorProto& tensor, const char* key, const std::string& 
   field->set_value(value);
 }
 
-}  // namespace
-
-void write_model(const Model& model, const TensorMap& replaced, const std::filesystem::path& path) {
-  ::onnx::ModelProto proto = *model.proto;
-  to_inference_form(proto);
-
+size_t filled_size(const ::onnx::ModelProto& proto) {
   size_t total = proto.ByteSizeLong();
   for (const ::onnx::TensorProto& tensor : proto.graph().initializer()) {
     const std::optional<DType> dtype = dtype_from_onnx(tensor.data_type());
     if (dtype) total += element_count(tensor.dims()) * size_of(*dtype);
   }
+  return total;
+}
+
+void write_filled(::onnx::ModelProto proto, const Model& model, const TensorMap& replaced,
+                  const std::filesystem::path& path) {
   AtomicFile file(path);
   std::optional<AtomicFile> data_file;
-  if (total > kMostInlineBytes) data_file.emplace(path.string() + ".data");
+  if (filled_size(proto) > kMostInlineBytes) data_file.emplace(path.string() + ".data");
 
   int64_t offset = 0;
   for (::onnx::TensorProto& tensor : *proto.mutable_graph()->mutable_initializer()) {
@@ -98,6 +78,55 @@ void write_model(const Model& model, const TensorMap& replaced, const std::files
   file.write(proto.SerializeAsString());
   if (data_file) data_file->commit();
   file.commit();
+}
+
+}  // namespace
+
+void to_inference_form(::onnx::ModelProto& model) {
+  std::unordered_set<std::string> read;
+  for (const auto& output : model.graph().output()) read.insert(output.name());
+  visit_all_nodes(model, [&](const ::onnx::NodeProto& node) {
+    read.insert(node.input().begin(), node.input().end());
+  });
+  read.erase("");
+
+  visit_all_nodes(model, [&](::onnx::NodeProto& node) {
+    const std::string op = qualified_op(node);
+    if (op == "Dropout" && node.input_size() == 3) node.mutable_input()->RemoveLast();
+    if (op != "BatchNormalization") return;
+    while (node.output_size() > 1 && !read.contains(node.output(node.output_size() - 1))) {
+      node.mutable_output()->RemoveLast();
+    }
+    for (::onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.name() == "training_mode" && node.output_size() == 1) attribute.set_i(0);
+    }
+  });
+}
+
+void write_model(const Model& model, const TensorMap& replaced, const std::filesystem::path& path) {
+  ::onnx::ModelProto proto = *model.proto;
+  to_inference_form(proto);
+  write_filled(std::move(proto), model, replaced, path);
+}
+
+void write_unchanged(const Model& model, const std::filesystem::path& path) {
+  write_filled(*model.proto, model, {}, path);
+}
+
+std::string serialize(const Model& model) {
+  if (filled_size(*model.proto) > kMostInlineBytes) {
+    fail(
+        "the constants of {} do not fit the 2 GB of a serialized model. Make the large ones inputs "
+        "or frozen parameters",
+        model.label);
+  }
+  ::onnx::ModelProto proto = *model.proto;
+  for (::onnx::TensorProto& tensor : *proto.mutable_graph()->mutable_initializer()) {
+    const auto found = model.initializers.find(tensor.name());
+    if (found != model.initializers.end())
+      tensor.set_raw_data(found->second.data(), found->second.byte_size());
+  }
+  return proto.SerializeAsString();
 }
 
 }  // namespace onnxtrain

@@ -74,6 +74,9 @@ Value window_counts(const OnnxNode& node, const PaddedWindow& padded) {
         window.input[axis] + std::exchange(window.padding[axis], 0) + padded.padding_after[axis];
   }
   const auto overhangs = [&](int64_t axis) {
+    // Counting is right for any size, where a guard would hold only for every other one.
+    const bool may = node.flag("ceil_mode") || !padded.padding_after[axis].is(0);
+    if (may && !window.input[axis].is_constant()) return true;
     const Dim last = (window.output[axis] - 1) * window.strides[axis] +
                      (window.kernel[axis] - 1) * window.dilations[axis];
     return !window.padding[axis].is(0) || !holds_less(last, window.input[axis]);
