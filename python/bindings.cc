@@ -190,5 +190,6 @@ NB_MODULE(_core, module) {
   bind_options(module);
   bind_profile(module);
   bind_trainer(module);
+  bind_module(module);
   bind_runner(module);
 }

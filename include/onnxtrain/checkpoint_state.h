@@ -7,8 +7,8 @@
 #include <variant>
 #include <vector>
 
+#include "onnxtrain/arrays.h"
 #include "onnxtrain/source.h"
-#include "onnxtrain/tensor.h"
 
 namespace onnxtrain {
 
@@ -20,6 +20,12 @@ struct ParameterInfo {
   DType dtype = DType::kFloat32;
   Shape shape;
   bool requires_grad = false;
+};
+
+/// An array that a CheckpointState works on. Writing to it changes the state.
+struct LiveTensor {
+  Tensor stored;
+  Shape order;  ///< Axis i in the file's layout is axis order[i] of `stored`.
 };
 
 struct SharedState;
@@ -47,6 +53,11 @@ class ONNXTRAIN_API CheckpointState {
   /// A copy of what has been accumulated. Nothing for a frozen parameter, or before any Module.
   std::optional<Tensor> gradient(const std::string& name) const;
 
+  /// The same two without a copy, in float32 where the file has 16 bits. The state's first Module
+  /// moves its convolution kernels, so ask after making that.
+  LiveTensor live_parameter(const std::string& name) const;
+  std::optional<LiveTensor> live_gradient(const std::string& name) const;
+
   std::map<std::string, Property> properties() const;
   void set_property(const std::string& name, Property value);
 
@@ -55,5 +66,10 @@ class ONNXTRAIN_API CheckpointState {
 
   std::shared_ptr<SharedState> shared_;
 };
+
+/// Writes a checkpoint in ORT's format. A nominal one has only the names and types.
+ONNXTRAIN_API void write_parameters(const std::filesystem::path& path,
+                                    const NamedTensors& trainable, const NamedTensors& frozen,
+                                    bool nominal = false);
 
 }  // namespace onnxtrain

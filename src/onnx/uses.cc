@@ -7,7 +7,6 @@
 #include "onnx/walk.h"
 
 namespace onnxtrain {
-namespace {
 
 bool passes_gradient(const ::onnx::NodeProto& node, int input) {
   const std::string op = qualified_op(node);
@@ -68,8 +67,6 @@ bool passes_gradient(const ::onnx::NodeProto& node, int input) {
   if (op == "OneHot") return input == 2;
   return !kPassNone.contains(op) && (input == 0 || !kPassOnlyFirst.contains(op));
 }
-
-}  // namespace
 
 bool Use::is(std::string_view op, int position) const {
   return input == position && node->op_type() == op;

@@ -79,11 +79,17 @@ class Scheduler {
     schedule_.stores[store_id(value)].last_use = std::max(node.id, last_read_[value.id()]);
   }
 
+  // A step that always commits may also put a gradient straight into a buffer that it never reads.
+  bool may_write(const Node& node, Value state) const {
+    return node.phase == Phase::kCommit ||
+           (node.phase == Phase::kBackward && !graph_.commit_flag && last_read_[state.id()] < 0);
+  }
+
   // The state that the value updates, or an input's store that dies here; -1 if neither is safe.
   int reusable_store(Value value) {
     const Node& node = value.node();
     const Value state = state_for_[value.id()];
-    if (state && node.phase == Phase::kCommit && can_take(value, store_id(state))) {
+    if (state && may_write(node, state) && can_take(value, store_id(state))) {
       return store_id(state);
     }
     for (const Value input : node.inputs) {

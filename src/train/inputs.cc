@@ -7,6 +7,7 @@
 #include "onnx/node.h"
 #include "ops/elementwise.h"
 #include "train/loss.h"
+#include "train/ports.h"
 #include "train/setup.h"
 
 namespace onnxtrain {
@@ -26,54 +27,6 @@ Names names_of(const NamedTensors& tensors) {
   for (const auto& [name, tensor] : tensors) names.push_back(name);
   return names;
 }
-
-// Floats where the model wants integers usually mean that arguments are swapped.
-bool type_fits(const Port& port, const Tensor& tensor) {
-  return !is_float(tensor.dtype()) || is_float(*port.dtype);
-}
-
-bool shape_fits(const Port& port, const Tensor& tensor, int first_axis) {
-  if (!port.shape) return true;
-  if (std::ssize(*port.shape) != tensor.rank()) return false;
-  for (int axis = first_axis; axis < tensor.rank(); ++axis) {
-    const int64_t size = (*port.shape)[axis].size;
-    if (size >= 0 && size != tensor.shape()[axis]) return false;
-  }
-  return true;
-}
-
-std::string type_text(const Tensor& tensor) {
-  return text("{}{}", name_of(tensor.dtype()), to_string(tensor.shape()));
-}
-
-void check_fit(const Port& port, const Tensor& tensor, bool any_batch_size) {
-  if (type_fits(port, tensor) && shape_fits(port, tensor, int{any_batch_size})) return;
-  const char* remedy = !type_fits(port, tensor)
-                           ? "Give it integers, and check the order of the arguments"
-                       : shape_fits(port, tensor, 1)
-                           ? "Use that batch size, or export the model with a dynamic batch axis"
-                           : "Reshape or transpose the array to match";
-  fail("input '{}' takes {}, but was given {}. {}", port.name, port.type_text(), type_text(tensor),
-       remedy);
-}
-
-// Axes of one name and one size are one axis.
-class AxisNames {
- public:
-  explicit AxisNames(Axes& axes) : axes_(axes) {}
-
-  Dim named(const std::string& name, int64_t size) {
-    if (size == 0) return 0;
-    const auto found = std::ranges::find_if(
-        known_, [&](const auto& axis) { return axis.first == name && axis.second.hint() == size; });
-    return found != known_.end() ? found->second
-                                 : known_.emplace_back(name, axes_.add(name, size)).second;
-  }
-
- private:
-  Axes& axes_;
-  std::vector<std::pair<std::string, Dim>> known_;
-};
 
 }  // namespace
 
@@ -209,17 +162,7 @@ void Inputs::check_types(std::span<const Tensor> data) const {
 void Inputs::check_values(std::span<const Tensor> data) const {
   if (loss_.name == "cross_entropy" && setup_.repairs.has(Repair::kCopyCheck))
     setup_.decoder.check_not_copying(data, loss_.ignore_index);
-  for (size_t i = 0; i < ports_.size(); ++i) {
-    const DType given = data[i].dtype();
-    const DType wanted = *ports_[i].dtype;
-    const bool widens =
-        size_of(wanted) > size_of(given) && (is_unsigned(given) || !is_unsigned(wanted));
-    if (given == wanted || widens || !is_integer(given) || !is_integer(wanted)) continue;
-    if (!std::ranges::equal(data[i].to(wanted).to(DType::kFloat64).bytes(),
-                            data[i].to(DType::kFloat64).bytes())) {
-      fail("{} holds a value that does not fit the model's {}", describe(i), name_of(wanted));
-    }
-  }
+  for (size_t i = 0; i < ports_.size(); ++i) check_integers(ports_[i], data[i]);
 }
 
 Values Inputs::declare(Graph& graph, std::span<const Tensor> data) const {
@@ -227,21 +170,12 @@ Values Inputs::declare(Graph& graph, std::span<const Tensor> data) const {
     fail("the target is empty. Give the batch at least one row");
   check_types(data);
   const bool regrouped = has_other_batch_size(data);
-  AxisNames axes(*graph.axes());
+  InputDeclarer declarer(graph);
   for (size_t i = 0; i < data.size(); ++i) {
-    const std::string name = i < ports_.size() ? ports_[i].name : "target";
     const bool has_shape = i < ports_.size() && ports_[i].shape && !is_left_out(data, i);
-    Dims shape;
-    for (int axis = 0; axis < data[i].rank(); ++axis) {
-      const Port::Axis declared = regrouped && axis == 0 ? Port::Axis{.name = "batch"}
-                                  : has_shape            ? (*ports_[i].shape)[axis]
-                                                         : Port::Axis();
-      const std::string axis_name =
-          declared.name.empty() ? text("{}.{}", name, axis) : declared.name;
-      shape.push_back(declared.size >= 0 ? declared.size
-                                         : axes.named(axis_name, data[i].shape()[axis]));
-    }
-    graph.add_input(name, {data[i].dtype(), shape});
+    std::vector<Port::Axis> declared = has_shape ? *ports_[i].shape : std::vector<Port::Axis>(1);
+    if (regrouped) declared[0] = {.name = "batch"};
+    declarer.add(i < ports_.size() ? ports_[i].name : "target", data[i], declared);
   }
   Values values = graph.inputs();
   for (size_t i = 0; i < ports_.size(); ++i)

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "ops/checks.h"
 #include "ops/elementwise.h"
-#include "ops/indexing.h"
+#include "ops/labels.h"
 #include "ops/movement.h"
 #include "ops/reduce.h"
 #include "ops/softmax.h"
@@ -62,21 +62,16 @@ int64_t find_class_axis(const Loss& loss, Value logits, Value target) {
 // `logits` have their classes last here and below.
 LossTerms cross_entropy_of_labels(const Loss& loss, Value logits, Value given,
                                   Value class_weights) {
-  const DType dtype = logits.dtype();
-  given = cast(given, is_float(given.dtype()) ? DType::kFloat64 : DType::kInt64);
-  const Value labels =
-      check_indices(given, logits.dim(-1), {"label", /*wraps=*/false, loss.ignore_index});
-  const Value kept = logical_not(equal(given, static_cast<double>(loss.ignore_index)));
-  const Value weights = class_weights ? gather(class_weights, labels, 0) : scalar_like(logits, 1);
-  Value losses = cross_entropy(logits, labels) * weights;
+  const Labels labels(given, logits, class_weights, loss.ignore_index);
+  Value losses = cross_entropy(logits, labels.indices) * labels.weights;
   if (loss.label_smoothing > 0) {
     const Value all = class_weights ? log_softmax(logits) * class_weights : log_softmax(logits);
     losses = losses * (1 - loss.label_smoothing) -
              squeeze(reduce_mean(all, {-1}), {-1}) * loss.label_smoothing;
   }
-  return {sum_all(where(kept, losses, 0)), sum_all(cast(kept, dtype) * weights),
-          count_true(logical_and(kept, equal(squeeze(arg_max(logits, -1), {-1}), labels))),
-          count_true(kept)};
+  const Value is_right = equal(squeeze(arg_max(logits, -1), {-1}), labels.indices);
+  return {sum_all(where(labels.kept, losses, 0)), labels.total_weight(),
+          count_true(logical_and(labels.kept, is_right)), count_true(labels.kept)};
 }
 
 LossTerms cross_entropy_of_probabilities(const Loss& loss, Value logits, Value given,

@@ -68,12 +68,6 @@ Results lower_batch_norm(const OnnxNode& node) {
     if (state != tracing.statistics.end()) state->second = after;
     return after;
   };
-  if (as_written) {  // The statistics are then outputs like any other, and carry gradients.
-    const Shape axes = axis_range(0, x.rank() - 1);
-    const Value mean = reduce_mean(x, axes);
-    return {restored(result.y), track(3, mean),
-            track(4, reduce_mean((x - mean) * (x - mean), axes))};
-  }
   return {restored(result.y), track(3, result.mean), track(4, result.variance * correction)};
 }
 

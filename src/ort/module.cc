@@ -1,0 +1,162 @@
+#include <atomic>
+
+#include "base/error.h"
+#include "base/random.h"
+#include "base/thread_pool.h"
+#include "cpu/cpu_backend.h"
+#include "ort/module_impl.h"
+#include "train/ports.h"
+
+namespace onnxtrain {
+namespace {
+
+using Gradients = ModuleGraph::Gradients;
+
+std::atomic<uint64_t> next_seed = 0;
+
+Program::Tracer tracer_of(const ModuleGraph& graph, Gradients gradients) {
+  return [&graph, gradients](std::span<const Tensor> data, const Peek& peek) {
+    return graph.trace(gradients, data, peek);
+  };
+}
+
+std::vector<SharedParameter*> flat_parameters(const ModuleGraph& graph, bool trainable_only) {
+  std::vector<SharedParameter*> parameters = graph.parameters();
+  std::erase_if(parameters,
+                [=](const SharedParameter* p) { return trainable_only && !p->requires_grad; });
+  return parameters;
+}
+
+}  // namespace
+
+void set_seed(uint64_t seed) { next_seed = seed; }
+
+Module::Impl::Impl(Model training_model, std::optional<Model> eval_model,
+                   std::shared_ptr<SharedState> shared, const ModuleOptions& options)
+    : state(std::move(shared)),
+      training(std::move(training_model), /*trains=*/true, *state, options.stop_gradient),
+      backend(cpu::make_backend(options.threads.value_or(available_threads()))),
+      arena(*backend),
+      replacing(tracer_of(training, Gradients::kReplace), *backend),
+      adding(tracer_of(training, Gradients::kAdd), *backend),
+      evaluating(
+          [this](std::span<const Tensor> data, const Peek& peek) {
+            return require_eval().trace(Gradients::kNone, data, peek);
+          },
+          *backend),
+      seed(next_seed) {
+  if (eval_model) eval.emplace(*std::move(eval_model), /*trains=*/false, *state, Names());
+  training.prepare_state(*state);
+  if (eval) eval->prepare_state(*state);
+}
+
+const ModuleGraph& Module::Impl::require_eval() const {
+  if (!eval) fail("this Module has no eval model. Give it one when you make it");
+  return *eval;
+}
+
+std::vector<Tensor> Module::Impl::run(const ModuleGraph& graph, Program& program,
+                                      std::span<const Tensor> data) {
+  auto random_key = static_cast<int64_t>(derive_key(derive_key(seed, 0), state->forward_calls));
+  const Plan& plan = program.run(data, graph.arguments(data, &random_key), arena);
+  std::vector<Tensor> outputs;
+  for (size_t i = 0; i < graph.output_names().size(); ++i)
+    outputs.push_back(plan.output(i).clone());
+  return outputs;
+}
+
+Module::Module(const Source& training_model, const CheckpointState& state,
+               const std::optional<Source>& eval_model, const ModuleOptions& options) {
+  Model training = open_model(training_model);
+  std::optional<Model> eval = eval_model ? std::optional(open_model(*eval_model)) : std::nullopt;
+  const std::scoped_lock lock(state.shared_->mutex);
+  impl_ = std::make_shared<Impl>(std::move(training), std::move(eval), state.shared_, options);
+}
+
+std::vector<Tensor> Module::train_step(std::span<const Tensor> inputs) {
+  SharedState& state = *impl_->state;
+  const std::scoped_lock lock(state.mutex);
+  state.require_values();
+  const std::vector<Tensor> data = impl_->training.checked(inputs);
+  // The new gradients are written straight over the old.
+  const bool replaces = impl_->replaces_next || !state.gradients_are_whole;
+  if (replaces) state.gradients_are_whole = false;
+  std::vector<Tensor> outputs =
+      impl_->run(impl_->training, replaces ? impl_->replacing : impl_->adding, data);
+  state.gradients_are_whole = true;
+  impl_->replaces_next = false;
+  ++state.forward_calls;
+  return outputs;
+}
+
+std::vector<Tensor> Module::eval_step(std::span<const Tensor> inputs) {
+  const std::scoped_lock lock(impl_->state->mutex);
+  impl_->state->require_values();
+  const ModuleGraph& graph = impl_->require_eval();
+  return impl_->run(graph, impl_->evaluating, graph.checked(inputs));
+}
+
+void Module::lazy_reset_grad() {
+  const std::scoped_lock lock(impl_->state->mutex);
+  impl_->replaces_next = true;
+}
+
+const Names& Module::input_names(bool training) const {
+  static const Names kNone;
+  return training      ? impl_->training.input_names()
+         : impl_->eval ? impl_->eval->input_names()
+                       : kNone;
+}
+
+const Names& Module::output_names(bool training) const {
+  static const Names kNone;
+  return training      ? impl_->training.output_names()
+         : impl_->eval ? impl_->eval->output_names()
+                       : kNone;
+}
+
+int64_t Module::parameters_size(bool trainable_only) const {
+  int64_t size = 0;
+  for (const SharedParameter* parameter : flat_parameters(impl_->training, trainable_only))
+    size += parameter->value.size();
+  return size;
+}
+
+Tensor Module::parameters_buffer(bool trainable_only) const {
+  const std::scoped_lock lock(impl_->state->mutex);
+  impl_->state->require_values();
+  Tensor buffer = Tensor::uninitialized(DType::kFloat32, {parameters_size(trainable_only)});
+  std::byte* next = buffer.data();
+  for (const SharedParameter* parameter : flat_parameters(impl_->training, trainable_only)) {
+    const Tensor part =
+        parameter->value.permuted(inverse_order(parameter->storage_order)).to(DType::kFloat32);
+    next = std::ranges::copy(part.bytes(), next).out;
+  }
+  return buffer;
+}
+
+void Module::set_parameters(const Tensor& buffer, bool trainable_only) {
+  const std::scoped_lock lock(impl_->state->mutex);
+  if (!is_float(buffer.dtype()) || buffer.size() != parameters_size(trainable_only)) {
+    fail(
+        "the buffer is {}, but the trainable parameters are {} floats and all the parameters {}. "
+        "This call is for {}",
+        type_text(buffer), parameters_size(/*trainable_only=*/true),
+        parameters_size(/*trainable_only=*/false), trainable_only ? "the trainable ones" : "all");
+  }
+  const Tensor floats = buffer.to(DType::kFloat32);
+  const float* next = floats.values<const float>().data();
+  for (SharedParameter* parameter : flat_parameters(impl_->training, trainable_only)) {
+    parameter->assign(
+        Tensor::view(DType::kFloat32, parameter->file_shape(), next).to(parameter->value.dtype()));
+    next += parameter->value.size();
+  }
+}
+
+void Module::export_model(const std::filesystem::path& path, const Names& outputs) const {
+  const std::scoped_lock lock(impl_->state->mutex);
+  impl_->state->require_values();
+  export_for_inference(impl_->require_eval(), outputs, path);
+}
+
+}  // namespace onnxtrain

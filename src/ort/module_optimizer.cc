@@ -1,0 +1,194 @@
+#include <cmath>
+
+#include "base/error.h"
+#include "ops/adam.h"
+#include "ops/elementwise.h"
+#include "ops/reduce.h"
+#include "ort/module_impl.h"
+#include "ort/optimizer_model.h"
+#include "train/optimizer.h"
+
+namespace onnxtrain {
+namespace {
+
+using namespace ops;
+
+constexpr size_t kAdamMoments = 2;
+
+AdamFactors<Value> factors_for(const OptimizerModel::Adam& adam, Value rate, Value step,
+                               DType dtype) {
+  const auto correction = [&](double beta) {
+    return adam.corrects_bias ? 1 - pow(beta, step) : scalar_like(step, 1);
+  };
+  const Value root_correction = sqrt(correction(adam.beta));
+  const Value decay = 1 - rate * adam.weight_decay;
+  const Value step_size = rate * root_correction / correction(adam.alpha);
+  const auto number = [&](double value) { return scalar(rate.graph(), value, dtype); };
+  return {number(adam.alpha),
+          number(1 - adam.alpha),
+          number(adam.beta),
+          number(1 - adam.beta),
+          cast(adam.decays_after ? step_size * decay : step_size, dtype),
+          adam.decays_after ? number(adam.epsilon)
+                            : maximum(cast(root_correction * adam.epsilon, dtype), 1e-37),
+          cast(decay, dtype)};
+}
+
+}  // namespace
+
+// The graph's inputs are the rate, the step, and each parameter's value, gradient and moments. Its
+// output is the squared norm of each gradient.
+struct ModuleOptimizer::Impl {
+  Impl(const OptimizerModel& model, std::shared_ptr<Module::Impl> owner)
+      : settings(model),
+        module(std::move(owner)),
+        state(*module->state),
+        program([this](std::span<const Tensor>, const Peek&) { return trace(); },
+                *module->backend) {
+    for (SharedParameter* parameter : module->training.parameters()) {
+      if (!parameter->requires_grad) continue;
+      parameters.push_back(parameter);
+      if (settings.adam && !parameter->moments.empty() &&
+          parameter->moments.size() != kAdamMoments) {
+        fail(
+            "the checkpoint holds another optimizer's state for '{}', not AdamW's. Use its own "
+            "optimizer model, or save it without that state",
+            parameter->name);
+      }
+    }
+    for (SharedParameter* parameter : parameters) {
+      while (parameter->moments.size() < moment_count())
+        parameter->moments.push_back(
+            Tensor::zeros(parameter->value.dtype(), parameter->value.shape()));
+    }
+    state.steps = state.steps.value_or(0);
+  }
+
+  size_t moment_count() const { return settings.adam ? kAdamMoments : 0; }
+
+  std::unique_ptr<Graph> trace() const {
+    auto graph = std::make_unique<Graph>();
+    const Value rate = graph->add_input("rate", {DType::kFloat64});
+    const Value step = graph->add_input("step", {DType::kFloat64});
+    std::vector<UpdateInputs> updates;
+    Values gradients;
+    for (const SharedParameter* parameter : parameters) {
+      const auto declare = [&] {
+        return graph->add_input(parameter->name,
+                                {parameter->value.dtype(), to_dims(parameter->value.shape())});
+      };
+      UpdateInputs& update = updates.emplace_back(UpdateInputs{rate, step, declare(), declare()});
+      while (update.slots.size() < moment_count()) update.slots.push_back(declare());
+      gradients.push_back(update.gradient);
+    }
+    graph->outputs = {squared_norms(gradients)};
+    const Value total = sum_all(graph->outputs[0]);
+    graph->commit_flag = is_finite(total);
+    graph->phase = Phase::kCommit;
+    for (UpdateInputs& update : updates) add_update(*graph, update, total);
+    return graph;
+  }
+
+  void add_update(Graph& graph, UpdateInputs in, Value squared_norm) const {
+    const DType dtype = in.weights.dtype();
+    if (settings.max_norm) {  // In place, as ORT clips.
+      const Value clipped =
+          in.gradient * cast(minimum(*settings.max_norm / (sqrt(squared_norm) + 1e-6), 1), dtype);
+      graph.updates.push_back({std::exchange(in.gradient, clipped), clipped});
+    }
+    const Values updated = settings.adam
+                               ? adam_step(factors_for(*settings.adam, in.rate, in.step, dtype),
+                                           in.weights, in.gradient, in.slots)
+                               : build_update(SGD(), in);
+    graph.updates.push_back({in.weights, updated[0]});
+    for (size_t i = 0; i < in.slots.size(); ++i)
+      graph.updates.push_back({in.slots[i], updated[1 + i]});
+  }
+
+  void step() {
+    state.require_values();
+    if (!state.gradients_are_whole)
+      fail("the last training step failed, so there are no gradients to apply. Run another first");
+    double next_step = static_cast<double>(state.steps.value_or(0) + 1);
+    std::vector<void*> arguments{&state.rate, &next_step};
+    for (const SharedParameter* parameter : parameters) {
+      arguments.insert(arguments.end(), {parameter->value.data(), parameter->gradient.data()});
+      for (size_t i = 0; i < moment_count(); ++i) arguments.push_back(parameter->moments[i].data());
+    }
+    const Plan& plan = program.run({}, arguments, module->arena);
+    if (!plan.committed()) fail_not_finite(plan.output(0));
+    state.steps = state.steps.value_or(0) + 1;
+  }
+
+  [[noreturn]] void fail_not_finite(const Tensor& squared_norms) const {
+    Names names;
+    for (int64_t i = 0; i < squared_norms.size(); ++i) {
+      if (!std::isfinite(squared_norms.item(i))) names.push_back(parameters[i]->name);
+    }
+    fail(
+        "the gradient for {} is NaN, infinite or too large to square; the weights were not "
+        "changed. Reset the gradients, and lower the learning rate or scale the data",
+        quoted_names(names));
+  }
+
+  OptimizerModel settings;
+  std::shared_ptr<Module::Impl> module;
+  SharedState& state;
+  std::vector<SharedParameter*> parameters;
+  Program program;
+};
+
+ModuleOptimizer::ModuleOptimizer(const Source& optimizer_model, const Module& module) {
+  const OptimizerModel settings(open_model(optimizer_model));
+  const std::scoped_lock lock(module.impl_->state->mutex);
+  impl_ = std::make_shared<Impl>(settings, module.impl_);
+}
+
+void ModuleOptimizer::step() {
+  const std::scoped_lock lock(impl_->state.mutex);
+  impl_->step();
+}
+
+double ModuleOptimizer::learning_rate() const {
+  const std::scoped_lock lock(impl_->state.mutex);
+  return impl_->state.rate;
+}
+
+// As a float, which is what a checkpoint keeps.
+void ModuleOptimizer::set_learning_rate(double rate) {
+  check_optimizer(SGD{.lr = static_cast<float>(rate)});
+  const std::scoped_lock lock(impl_->state.mutex);
+  impl_->state.rate = static_cast<float>(rate);
+}
+
+int64_t ModuleOptimizer::steps() const {
+  const std::scoped_lock lock(impl_->state.mutex);
+  return impl_->state.steps.value_or(0);
+}
+
+LinearSchedule::LinearSchedule(ModuleOptimizer optimizer, int64_t warmup_steps, int64_t total_steps,
+                               double initial_rate)
+    : optimizer_(std::move(optimizer)),
+      warmup_steps_(warmup_steps),
+      total_steps_(total_steps),
+      initial_rate_(initial_rate) {
+  if (warmup_steps < 0 || total_steps < 0)
+    fail("the schedule has {} warm-up steps of {} in all, but neither may be negative",
+         warmup_steps, total_steps);
+  check_optimizer(SGD{.lr = initial_rate});
+  step();
+}
+
+void LinearSchedule::step() {
+  const int64_t done = optimizer_.steps();
+  const auto share = [](int64_t part, int64_t whole) {
+    return static_cast<double>(std::max<int64_t>(part, 0)) /
+           static_cast<double>(std::max<int64_t>(whole, 1));
+  };
+  optimizer_.set_learning_rate(initial_rate_ *
+                               (done < warmup_steps_
+                                    ? share(done, warmup_steps_)
+                                    : share(total_steps_ - done, total_steps_ - warmup_steps_)));
+}
+
+}  // namespace onnxtrain

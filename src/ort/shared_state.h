@@ -1,0 +1,51 @@
+#pragma once
+
+#include <mutex>
+
+#include "ort/stored_state.h"
+
+namespace onnxtrain {
+
+// Its arrays are all in the storage order, and never in 16 bits.
+struct SharedParameter {
+  std::string name;
+  DType file_dtype = DType::kFloat32;
+  bool requires_grad = false;
+  bool has_value = true;  // False in a nominal state, until it is set.
+  Shape storage_order{};  // Of the file's axes.
+  Tensor value{};         // Undefined until a nominal state's shapes are known.
+  Tensor gradient{};
+  std::vector<Tensor> moments{};
+
+  Shape file_shape() const;
+  // Both give a copy.
+  Tensor in_file_layout(const Tensor& stored) const;
+  Tensor in_storage_layout(const Tensor& from_file) const;
+
+  void store_as(const Shape& order);
+  // Throws unless `given` could replace the value.
+  void check_fit(const Tensor& given) const;
+  void assign(const Tensor& given);
+};
+
+// What a CheckpointState, its Modules and their optimizers share.
+struct SharedState {
+  explicit SharedState(ReadState read);
+
+  StoredState to_stored(bool include_optimizer_state) const;
+  SharedParameter& find(const std::string& name);
+  // Throws if a nominal state still lacks a parameter.
+  void require_values() const;
+
+  std::recursive_mutex mutex;
+  CheckpointFormat format;
+  std::map<std::string, SharedParameter> parameters;
+  std::map<std::string, Property> properties;
+  int64_t forward_calls;
+  std::optional<int64_t> steps;  // Once there is an optimizer.
+  double rate = 1e-3F;
+  bool is_laid_out = false;         // The first Module chooses the storage orders.
+  bool gradients_are_whole = true;  // False after a failed call that was to replace them.
+};
+
+}  // namespace onnxtrain
