@@ -26,3 +26,10 @@ install(CODE [[
 install(DIRECTORY include/ DESTINATION include COMPONENT development)
 install(EXPORT onnxtrain NAMESPACE onnxtrain:: FILE onnxtrainConfig.cmake
   DESTINATION lib/cmake/onnxtrain COMPONENT development)
+
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(onnxtrainConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/onnxtrainConfigVersion.cmake
+  DESTINATION lib/cmake/onnxtrain COMPONENT development)
+configure_file(cmake/onnxtrain.pc.in onnxtrain.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/onnxtrain.pc DESTINATION lib/pkgconfig COMPONENT development)

@@ -1,2 +1,5 @@
-add_executable(example_fit fit.cc)
-target_link_libraries(example_fit PRIVATE onnxtrain::onnxtrain)
+foreach(source fit.cc first_step.c ort_session.cc federated.cc)
+  cmake_path(GET source STEM name)
+  add_executable(example_${name} ${source})
+  target_link_libraries(example_${name} PRIVATE onnxtrain::onnxtrain)
+endforeach()

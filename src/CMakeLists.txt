@@ -30,7 +30,8 @@ get_target_property(flatbuffers_headers flatbuffers::flatbuffers INTERFACE_INCLU
 set_source_files_properties(onnx/ort_model.cc ort/ort_checkpoint.cc PROPERTIES
   INCLUDE_DIRECTORIES "${generated};${flatbuffers_headers}")
 
-add_library(onnxtrain SHARED)
+file(GLOB c_api CONFIGURE_DEPENDS capi/*.cc)
+add_library(onnxtrain SHARED ${c_api})
 add_library(onnxtrain::onnxtrain ALIAS onnxtrain)
 target_link_libraries(onnxtrain PRIVATE onnxtrain_engine)
 target_include_directories(onnxtrain PUBLIC

@@ -30,7 +30,7 @@ def test_a_folder_uses_only_those_before_it(layer):
 
 
 def test_the_fronts_use_only_public_headers():
-    for pattern in ("include/**/*.h", "src/cli/*", "python/*.cc"):
+    for pattern in ("include/**/*.h", "src/cli/*", "src/capi/*", "python/*.cc"):
         for path in ROOT.glob(pattern):
             assert not {header.split("/")[0] for header in includes(path)} & set(LAYERS), path
 
@@ -48,8 +48,8 @@ def test_the_examples_in_the_docs_run(page):
     for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
         if line.startswith("onnxtrain "):
             subprocess.run(line, shell=True, check=True)
-    for block in blocks(page, "cpp"):
-        assert any(block in path.read_text() for path in ROOT.glob("[es]*/**/*.cc")), block
+    for block in blocks(page, "cpp") + blocks(page, "c"):
+        assert any(block in path.read_text() for path in ROOT.glob("[es]*/**/*.c*")), block
     for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
         assert (page.parent / link).exists(), link
 

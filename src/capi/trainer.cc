@@ -1,0 +1,282 @@
+// Trainers, and the arrays that they take and give.
+#include "onnxtrain/trainer.h"
+
+#include <cmath>
+
+#include "capi/options.h"
+
+using namespace onnxtrain;
+using namespace onnxtrain::capi;
+
+struct OnnxtrainArrays {
+  Arrays arrays;
+};
+
+struct OnnxtrainTrainer {
+  Trainer trainer;
+};
+
+namespace {
+
+Loss read_loss(OptionReader& reader) {
+  Loss loss;
+  reader.read("loss", loss.name);
+  reader.read("class_axis", loss.class_axis);
+  reader.read("class_weights", loss.class_weights);
+  reader.read("ignore_index", loss.ignore_index);
+  reader.read("label_smoothing", loss.label_smoothing);
+  reader.read("pos_weight", loss.pos_weight);
+  return loss;
+}
+
+void read_own_settings(OptionReader& reader, AdamW& adam) {
+  reader.read("beta1", adam.betas[0]);
+  reader.read("beta2", adam.betas[1]);
+  reader.read("eps", adam.eps);
+  reader.read("amsgrad", adam.amsgrad);
+}
+
+void read_own_settings(OptionReader& reader, SGD& sgd) {
+  reader.read("momentum", sgd.momentum);
+  reader.read("dampening", sgd.dampening);
+  reader.read("nesterov", sgd.nesterov);
+}
+
+template <class Settings>
+Optimizer read_optimizer(OptionReader& reader) {
+  Settings settings;
+  reader.read("lr", settings.lr);
+  reader.read("weight_decay", settings.weight_decay);
+  reader.read("maximize", settings.maximize);
+  read_own_settings(reader, settings);
+  return settings;
+}
+
+std::map<std::string, int64_t> read_padding(OptionReader& reader) {
+  std::vector<std::string> tables;
+  std::vector<int64_t> rows;
+  reader.read("padding_table", tables);
+  reader.read("padding_idx", rows);
+  if (tables.size() != rows.size())
+    throw Error("'padding_table' and 'padding_idx' differ in length. Give a row for each table");
+  std::map<std::string, int64_t> padding;
+  for (size_t i = 0; i < rows.size(); ++i) padding[tables[i]] = rows[i];
+  return padding;
+}
+
+TrainerOptions trainer_options(const OnnxtrainOptions* given) {
+  OptionReader reader(given, "this trainer");
+  TrainerOptions options{read_loss(reader)};
+  const bool sgd = reader.choose("optimizer", {"adamw", "sgd"}) == size_t{1};
+  options.optimizer = sgd ? read_optimizer<SGD>(reader) : read_optimizer<AdamW>(reader);
+  reader.read("output", options.output);
+  reader.read("trainable", options.trainable);
+  reader.read("frozen", options.frozen);
+  reader.read("seed", options.seed);
+  reader.read("threads", options.threads);
+  reader.read("as_written", options.as_written);
+  options.padding_idx = read_padding(reader);
+  reader.read("stop_gradient", options.detach);
+  reader.read("eval_layers", options.eval_layers);
+  reader.read("unbiased_variance", options.unbiased_variance);
+  reader.finish();
+  return options;
+}
+
+FitOptions fit_options(const OnnxtrainOptions* given) {
+  OptionReader reader(given, "fit");
+  FitOptions options;
+  bool quiet = false;
+  reader.read("epochs", options.epochs);
+  reader.read("batch_size", options.batch_size);
+  reader.read("shuffle", options.shuffle);
+  reader.read("checkpoint", options.checkpoint);
+  reader.read("quiet", quiet);
+  reader.finish();
+  if (quiet) options.console = {};
+  return options;
+}
+
+OnnxtrainArrays* by_name(NamedTensors tensors) {
+  Arrays arrays;
+  arrays.named = std::move(tensors);
+  return new OnnxtrainArrays{std::move(arrays)};
+}
+
+NamedTensors columns_of(const std::vector<EpochRecord>& records) {
+  std::map<std::string, std::vector<double>> columns{{"loss", {}}, {"seconds", {}}};
+  const auto add = [&](const std::string& prefix, const Metrics& metrics) {
+    columns[prefix + "loss"].push_back(metrics.loss);
+    if (metrics.accuracy) columns[prefix + "accuracy"].push_back(*metrics.accuracy);
+  };
+  for (const EpochRecord& record : records) {
+    add("", record.training);
+    if (record.validation) add("validation_", *record.validation);
+    columns["seconds"].push_back(record.seconds);
+  }
+  NamedTensors tensors;
+  for (const auto& [name, values] : columns) tensors[name] = Tensor({std::ssize(values)}, values);
+  return tensors;
+}
+
+}  // namespace
+
+OnnxtrainError* onnxtrain_arrays_create(OnnxtrainArrays** arrays) try {
+  *NEED(arrays) = nullptr;
+  *arrays = new OnnxtrainArrays;
+  return nullptr;
+}
+OR_ERROR
+
+OnnxtrainError* onnxtrain_arrays_load(const char* path, OnnxtrainArrays** arrays) try {
+  *NEED(arrays) = nullptr;
+  *arrays = new OnnxtrainArrays{Arrays::load(NEED(path))};
+  return nullptr;
+}
+OR_ERROR
+
+OnnxtrainError* onnxtrain_arrays_add(OnnxtrainArrays* arrays, const char* name,
+                                     const OnnxtrainTensor* tensor) try {
+  if (name == nullptr) {
+    NEED(arrays)->arrays.ordered.push_back(NEED(tensor)->tensor);
+  } else {
+    NEED(arrays)->arrays.named.insert_or_assign(name, NEED(tensor)->tensor);
+  }
+  return nullptr;
+}
+OR_ERROR
+
+OnnxtrainError* onnxtrain_arrays_names(const OnnxtrainArrays* arrays,
+                                       OnnxtrainStrings** names) try {
+  *NEED(names) = nullptr;
+  *names = new OnnxtrainStrings{keys_of(NEED(arrays)->arrays.named)};
+  return nullptr;
+}
+OR_ERROR
+
+OnnxtrainError* onnxtrain_arrays_get(const OnnxtrainArrays* arrays, const char* name,
+                                     OnnxtrainTensor** tensor) try {
+  *NEED(tensor) = nullptr;
+  const NamedTensors& named = NEED(arrays)->arrays.named;
+  const auto found = named.find(NEED(name));
+  if (found == named.end())
+    throw Error("there is no array " + listed({name}) + ". There are " + listed(keys_of(named)));
+  *tensor = new OnnxtrainTensor{found->second};
+  return nullptr;
+}
+OR_ERROR
+
+void onnxtrain_arrays_release(OnnxtrainArrays* arrays) { delete arrays; }
+
+OnnxtrainError* onnxtrain_trainer_create(const char* model_path, const OnnxtrainOptions* options,
+                                         OnnxtrainTrainer** trainer) try {
+  *NEED(trainer) = nullptr;
+  *trainer = new OnnxtrainTrainer{Trainer(NEED(model_path), trainer_options(options))};
+  return nullptr;
+}
+OR_ERROR
+
+OnnxtrainError* onnxtrain_trainer_create_from_buffer(const void* model, size_t size,
+                                                     const OnnxtrainOptions* options,
+                                                     OnnxtrainTrainer** trainer) try {
+  *NEED(trainer) = nullptr;
+  *trainer =
+      new OnnxtrainTrainer{Trainer::from_bytes(NEED_BYTES(model, size), trainer_options(options))};
+  return nullptr;
+}
+OR_ERROR
+
+void onnxtrain_trainer_release(OnnxtrainTrainer* trainer) { delete trainer; }
+
+OnnxtrainError* onnxtrain_trainer_warnings(const OnnxtrainTrainer* trainer,
+                                           OnnxtrainStrings** warnings) try {
+  *NEED(warnings) = nullptr;
+  *warnings = new OnnxtrainStrings{NEED(trainer)->trainer.warnings()};
+  return nullptr;
+}
+OR_ERROR
+
+OnnxtrainError* onnxtrain_trainer_train_step(OnnxtrainTrainer* trainer,
+                                             const OnnxtrainArrays* batch, double* loss) try {
+  double& result = *NEED(loss);  // Before the weights change.
+  result = NEED(trainer)->trainer.train_step(NEED(batch)->arrays);
+  return nullptr;
+}
+OR_ERROR
+
+OnnxtrainError* onnxtrain_trainer_eval_step(OnnxtrainTrainer* trainer, const OnnxtrainArrays* batch,
+                                            double* loss) try {
+  *NEED(loss) = NEED(trainer)->trainer.eval_step(NEED(batch)->arrays);
+  return nullptr;
+}
+OR_ERROR
+
+OnnxtrainError* onnxtrain_trainer_steps(const OnnxtrainTrainer* trainer, int64_t* steps) try {
+  *NEED(steps) = NEED(trainer)->trainer.step();
+  return nullptr;
+}
+OR_ERROR
+
+OnnxtrainError* onnxtrain_trainer_fit(OnnxtrainTrainer* trainer, const OnnxtrainArrays* data,
+                                      const OnnxtrainArrays* validation,
+                                      const OnnxtrainOptions* options,
+                                      OnnxtrainArrays** history) try {
+  if (history != nullptr) *history = nullptr;
+  FitOptions settings = fit_options(options);
+  if (validation != nullptr) settings.validation = validation->arrays;
+  const std::vector<EpochRecord> records = NEED(trainer)->trainer.fit(NEED(data)->arrays, settings);
+  if (history != nullptr) *history = by_name(columns_of(records));
+  return nullptr;
+}
+OR_ERROR
+
+OnnxtrainError* onnxtrain_trainer_evaluate(OnnxtrainTrainer* trainer, const OnnxtrainArrays* data,
+                                           int64_t batch_size, double* loss, double* accuracy) try {
+  const Metrics metrics = NEED(trainer)->trainer.evaluate(NEED(data)->arrays, batch_size);
+  *NEED(loss) = metrics.loss;
+  if (accuracy != nullptr) *accuracy = metrics.accuracy.value_or(NAN);
+  return nullptr;
+}
+OR_ERROR
+
+OnnxtrainError* onnxtrain_trainer_parameters(const OnnxtrainTrainer* trainer,
+                                             OnnxtrainArrays** parameters) try {
+  *NEED(parameters) = nullptr;
+  *parameters = by_name(NEED(trainer)->trainer.parameters());
+  return nullptr;
+}
+OR_ERROR
+
+OnnxtrainError* onnxtrain_trainer_statistics(const OnnxtrainTrainer* trainer,
+                                             OnnxtrainArrays** statistics) try {
+  *NEED(statistics) = nullptr;
+  *statistics = by_name(NEED(trainer)->trainer.statistics());
+  return nullptr;
+}
+OR_ERROR
+
+OnnxtrainError* onnxtrain_trainer_gradients(OnnxtrainTrainer* trainer, const OnnxtrainArrays* batch,
+                                            OnnxtrainArrays** gradients) try {
+  *NEED(gradients) = nullptr;
+  *gradients = by_name(NEED(trainer)->trainer.gradients(NEED(batch)->arrays));
+  return nullptr;
+}
+OR_ERROR
+
+OnnxtrainError* onnxtrain_trainer_save(const OnnxtrainTrainer* trainer, const char* path) try {
+  NEED(trainer)->trainer.save(NEED(path));
+  return nullptr;
+}
+OR_ERROR
+
+OnnxtrainError* onnxtrain_trainer_load(OnnxtrainTrainer* trainer, const char* path) try {
+  NEED(trainer)->trainer.load(NEED(path));
+  return nullptr;
+}
+OR_ERROR
+
+OnnxtrainError* onnxtrain_trainer_export(const OnnxtrainTrainer* trainer, const char* path) try {
+  NEED(trainer)->trainer.export_model(NEED(path));
+  return nullptr;
+}
+OR_ERROR
