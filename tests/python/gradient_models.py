@@ -24,6 +24,16 @@ class Transformer(nn.Module):
         return self.head((x + self.feed(self.norm2(x)))[:, -1])
 
 
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(3, 4, batch_first=True, bidirectional=True)
+        self.gru, self.head = nn.GRU(8, 5, batch_first=True), nn.Linear(5, 3)
+
+    def forward(self, x):
+        return self.head(self.gru(self.lstm(x)[0])[0].mean(1))
+
+
 def cnn():
     return nn.Sequential(
         models.conv_block(3, 4, 3, activation=nn.ReLU),
@@ -63,6 +73,7 @@ MODELS = {
         lambda *shape: torch.randint(20, shape),
         {0: "batch", 1: "length"},
     ),
+    "recurrent": (Recurrent, lambda *shape: torch.randn(*shape, 3), {0: "batch", 1: "length"}),
     "beyond_ort": (beyond_ort, images, IMAGE_AXES),
 }
 

@@ -192,6 +192,7 @@ NODES = [
     ("Mod", [X, SHARES], {"fmod": 1}),
     ("Clip", [X, np.float32(0), np.float32(0.6)], {}),
     ("ReduceProd", [X, ints(1)], {}),
+    ("ReduceSum", [normal(2, 0, 3), ints(1)], {}),
     ("Einsum", [X, normal(3, 5, 2)], {"equation": "bij,bjk->ik"}),
     ("CumSum", [X, np.int64(1)], {"reverse": 1, "exclusive": 1}),
     ("Conv", [IMAGE, normal(6, 2, 3, 2), normal(6)], {"group": 2, "dilations": [2, 1], **WINDOW}),

@@ -90,7 +90,6 @@ Gradients append_backward(Model& model, const GradientGraphOptions& options,
   for (const std::string& name : options.with_respect_to)
     inputs.push_back(float_tensor(trace, name));
   const Values gradients = differentiate(total, scalar(graph, 1, DType::kFloat64), inputs);
-  trace.conditions.collect();
 
   Gradients result;
   Names written;
@@ -103,6 +102,7 @@ Gradients append_backward(Model& model, const GradientGraphOptions& options,
     out.add_as({port.name}, "Identity", {name});
   }
 
+  trace.conditions.collect();
   for (const InputAxis& axis : trace.axes) {
     if (!identical(axis.declared, axis.traced))
       trace.conditions.add({axis.declared, axis.traced, /*is_less=*/false, /*outcome=*/true});

@@ -4,10 +4,9 @@
 #include "ops/elementwise.h"
 #include "ops/movement.h"
 #include "ops/reduce.h"
-#include "ops/scan.h"
 #include "ops/softmax.h"
 #include "ops/validate.h"
-#include "ort/export/rules.h"
+#include "ort/export/loops.h"
 
 namespace onnxtrain {
 namespace {
@@ -49,18 +48,6 @@ Value unchecked_indices(const Node& node) {
   return where(less(indices, 0), indices + size_like(indices, node.attrs.dims[0]), indices);
 }
 
-Value unrolled_scan(const Node& node) {
-  const int64_t axis = node.attrs.ints[0];
-  const int64_t step = node.attrs.ints[1] != 0 ? -1 : 1;
-  Values sums = unstack(node.inputs[0], axis);
-  const Values factors = unstack(node.inputs[1], axis);
-  for (int64_t done = 1; done < std::ssize(sums); ++done) {
-    const int64_t at = step > 0 ? done : std::ssize(sums) - 1 - done;
-    sums[at] = sums[at] + factors[at] * sums[at - step];
-  }
-  return stack(sums, axis);
-}
-
 // Runtimes compute with few types, and with booleans hardly at all.
 Value in_wider_type(const Node& node) {
   const DType dtype = node.inputs.back().dtype();
@@ -84,7 +71,6 @@ Value expand(const Node& node) {
   if (op == &kBitCast && is_float(x.dtype()) == is_float(dtype)) return cast(x, dtype);
   if (op == &kCheckIndices) return unchecked_indices(node);
   if (op == &kAddToSlice) return x + node.graph->apply(kPad, {node.inputs[1]}, node.attrs)[0];
-  if (op == &kLinearScan && node.inputs.size() > 1) return unrolled_scan(node);
   if (op == &kSoftmax && static_cast<MaskedRows>(node.attrs.ints[0]) != MaskedRows::kNaN)
     return op->decompose(node.inputs, node.attrs)[0];
   const Value formula = expand_formula(*op, x, node.inputs.back());
@@ -95,7 +81,7 @@ Value expand(const Node& node) {
 
 std::optional<Values> expand_for_export(const Node& node) {
   const Value value = node.inputs.empty() ? Value() : expand(node);
-  return value ? std::optional(Values{value}) : std::nullopt;
+  return value ? std::optional(Values{value}) : expand_to_loop(node);
 }
 
 }  // namespace onnxtrain

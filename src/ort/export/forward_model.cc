@@ -19,6 +19,7 @@ constexpr int kLeastOpset = 16;
 constexpr int kMostOrtOpset = 21;
 constexpr int64_t kLeastIrVersion = 8;
 constexpr int64_t kMostOrtIrVersion = 10;
+constexpr int kOpsetWithPlainScan = 9;
 constexpr int kOpsetWithTrainingMode = 14;
 
 std::vector<::onnx::NodeProto*> batch_norms(Model& model) {
@@ -44,6 +45,11 @@ void set_training_mode(::onnx::NodeProto& node, NodeWriter& names) {
 }
 
 void raise_opset(Model& model) {
+  visit_all_nodes(*model.proto, [&](const ::onnx::NodeProto& node) {
+    // Converting it would take the batch axis from the model's own inputs.
+    if (qualified_op(node) == "Scan" && opsets_of(*model.proto)[""] < kOpsetWithPlainScan)
+      fail("{} has {} from before opset 9. Export it at a later opset", model.label, describe(node));
+  });
   // An old BatchNormalization trains if it has more outputs, which the converter does not carry
   // over.
   const bool has_modes = opsets_of(*model.proto)[""] >= kOpsetWithTrainingMode;

@@ -1,7 +1,6 @@
 #include <onnx/onnx_pb.h>
 
 #include "base/error.h"
-#include "onnx/walk.h"
 #include "onnx/write.h"
 #include "onnxtrain/artifacts.h"
 #include "ort/export/backward.h"
@@ -50,10 +49,7 @@ std::string build_gradient_graph(const Source& source, const GradientGraphOption
 
 std::string prepare_forward_graph(const Source& source) {
   const Model model = open_forward_model(source);
-  ::onnx::GraphProto& graph = *model.proto->mutable_graph();
-  const auto nodes = needed_nodes(graph, output_names(model));
-  const std::set<const ::onnx::NodeProto*> needed(nodes.begin(), nodes.end());
-  erase_nodes(graph, [&](const ::onnx::NodeProto& node) { return !needed.contains(&node); });
+  erase_unneeded(*model.proto->mutable_graph(), output_names(model));
   return serialize(model);
 }
 

@@ -89,6 +89,9 @@ Names write_transpose(NodeWriter& out, const Node& node, const Names& inputs) {
 }
 
 Names write_broadcast(NodeWriter& out, const Node& node, const Names& inputs) {
+  // ONNX Runtime does not expand an axis of one to none.
+  if (product(node.attrs.dims).is(0))
+    return {out.reshape(out.constant(Tensor::zeros(node.types[0].dtype, {0})), node.attrs.dims)};
   return {out.add("Expand", {inputs[0], out.sizes(node.attrs.dims)})};
 }
 

@@ -8,6 +8,7 @@
 #include "onnx/scope.h"
 #include "onnx/tensors.h"
 #include "onnx/walk.h"
+#include "ort/export/ports.h"
 
 namespace onnxtrain {
 namespace {
@@ -105,6 +106,32 @@ void NodeWriter::add_as(const Names& outputs, const std::string& op, const Names
   }
 }
 
+void NodeWriter::enclose(const Body& body) {
+  ::onnx::GraphProto inner;
+  inner.set_name(fresh("body"));
+  for (const Port& port : body.inputs) declare(*inner.add_input(), port);
+  Names results;
+  for (const Port& port : body.outputs) {
+    declare(*inner.add_output(), port);
+    results.push_back(port.name);
+  }
+  std::unordered_set<std::string> inside;
+  for (const Port& port : body.inputs) inside.insert(port.name);
+  ::onnx::GraphProto& outer = *model_.proto->mutable_graph();
+  erase_nodes(outer, [&](const ::onnx::NodeProto& node) {
+    if (std::ranges::none_of(node.input(), [&](const auto& name) { return inside.contains(name); }))
+      return false;
+    inside.insert(node.output().begin(), node.output().end());
+    *inner.add_node() = node;
+    return true;
+  });
+  erase_unneeded(inner, results);
+  Proto& attribute = *outer.mutable_node()->rbegin()->add_attribute();
+  attribute.set_name("body");
+  attribute.set_type(Proto::GRAPH);
+  *attribute.mutable_g() = std::move(inner);
+}
+
 std::string NodeWriter::constant(const Tensor& tensor) {
   return add("Constant", {}, {{"value", tensor}});
 }
@@ -139,7 +166,6 @@ std::string NodeWriter::reshape(const std::string& x, const Dims& shape) {
 }
 
 std::string NodeWriter::zeros(const Dims& shape, DType dtype) {
-  // Runtimes would fold ConstantOfShape just the same, and more of them have Expand.
   return add("Expand", {scalar(0, dtype), sizes(shape)});
 }
 
@@ -192,12 +218,7 @@ std::string NodeWriter::sizes(const Dims& dims) {
 void NodeWriter::keep_only(const Names& outputs) {
   ::onnx::GraphProto& graph = *model_.proto->mutable_graph();
   sort_nodes(graph);
-  const auto nodes = needed_nodes(graph, outputs);
-  const std::unordered_set<const ::onnx::NodeProto*> needed(nodes.begin(), nodes.end());
-  int position = 0;
-  erase_nodes(graph, [&](const ::onnx::NodeProto& node) {
-    return position++ >= first_node_ && !needed.contains(&node);
-  });
+  erase_unneeded(graph, outputs, first_node_);
 }
 
 }  // namespace onnxtrain

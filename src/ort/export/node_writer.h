@@ -34,6 +34,12 @@ class NodeWriter {
   void add_as(const Names& outputs, const std::string& op, const Names& inputs,
               const Attributes& attributes = {});
 
+  // Gives the latest node a body: the earlier nodes that lie between these inputs and outputs.
+  struct Body {
+    std::vector<Port> inputs, outputs;
+  };
+  void enclose(const Body& body);
+
   std::string constant(const Tensor& tensor);
   std::string scalar(double number, DType dtype);
   std::string ints(const Shape& numbers);

@@ -4,22 +4,11 @@
 
 #include "base/error.h"
 #include "onnx/tensors.h"
+#include "onnx/walk.h"
 #include "ort/export/named_trace.h"
 
 namespace onnxtrain {
 namespace {
-
-void declare(::onnx::ValueInfoProto& info, const Port& port) {
-  info.set_name(port.name);
-  auto& type = *info.mutable_type()->mutable_tensor_type();
-  type.set_elem_type(onnx_number(*port.dtype));
-  auto& shape = *type.mutable_shape();
-  for (const Port::Axis& axis : *port.shape) {
-    auto& size = *shape.add_dim();
-    if (axis.size >= 0) size.set_dim_value(axis.size);
-    if (axis.size < 0 && !axis.name.empty()) size.set_dim_param(axis.name);
-  }
-}
 
 bool is_complete(const ::onnx::ValueInfoProto& info) {
   return info.has_type() &&
@@ -35,6 +24,27 @@ void erase_named(google::protobuf::RepeatedPtrField<Item>& items, const Test& un
 }
 
 }  // namespace
+
+void declare(::onnx::ValueInfoProto& info, const Port& port) {
+  info.set_name(port.name);
+  auto& type = *info.mutable_type()->mutable_tensor_type();
+  type.set_elem_type(onnx_number(*port.dtype));
+  if (!port.shape) return;
+  auto& shape = *type.mutable_shape();
+  for (const Port::Axis& axis : *port.shape) {
+    auto& size = *shape.add_dim();
+    if (axis.size >= 0) size.set_dim_value(axis.size);
+    if (axis.size < 0 && !axis.name.empty()) size.set_dim_param(axis.name);
+  }
+}
+
+void erase_unneeded(::onnx::GraphProto& graph, const Names& outputs, int spared) {
+  const auto nodes = needed_nodes(graph, outputs);
+  const std::set<const ::onnx::NodeProto*> needed(nodes.begin(), nodes.end());
+  erase_nodes(graph, [&](const ::onnx::NodeProto& node) {
+    return spared-- <= 0 && !needed.contains(&node);
+  });
+}
 
 void add_input(Model& model, const Port& port) {
   declare(*model.proto->mutable_graph()->add_input(), port);

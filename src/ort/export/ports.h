@@ -4,8 +4,16 @@
 
 #include "onnx/model.h"
 
-// Edits to what a model's main graph takes and gives.
+namespace onnx {
+class ValueInfoProto;
+}  // namespace onnx
+
+// Edits to what a graph takes and gives.
 namespace onnxtrain {
+
+void declare(::onnx::ValueInfoProto& info, const Port& port);
+// Removes the nodes that `outputs` do not need, but for the first `spared`.
+void erase_unneeded(::onnx::GraphProto& graph, const Names& outputs, int spared = 0);
 
 void add_input(Model& model, const Port& port);
 void add_output(Model& model, const Port& port);

@@ -4,7 +4,7 @@
 #include "ir/constants.h"
 #include "ops/movement.h"
 #include "ops/random.h"
-#include "ort/export/rules.h"
+#include "ort/export/loops.h"
 
 namespace onnxtrain {
 namespace {
@@ -14,6 +14,7 @@ const ExportRules& export_rules() {
     ExportRules all = arithmetic_rules();
     all.merge(movement_rules());
     all.merge(window_rules());
+    all.merge(loop_rules());
     return all;
   }();
   return rules;
@@ -21,7 +22,7 @@ const ExportRules& export_rules() {
 
 }  // namespace
 
-ValueWriter::ValueWriter(NamedTrace& trace, NodeWriter& out) : trace_(trace), out_(out) {
+ValueWriter::ValueWriter(NamedTrace& trace, NodeWriter& out) : out_(out), conditions_(&trace.conditions) {
   for (const InputAxis& axis : trace.axes) out.measure(axis.declared, axis.input, axis.position);
   Values named;
   for (const auto& [name, traced] : trace.tensors) {
@@ -95,7 +96,7 @@ const std::optional<Values>& ValueWriter::expansion_of(const Node& node) {
     }
     entry->second = node.op->decompose(node.inputs, node.attrs);
   }
-  trace_.conditions.collect();
+  if (conditions_ != nullptr) conditions_->collect();
   return entry->second;
 }
 

@@ -8,6 +8,8 @@ namespace onnxtrain {
 class ValueWriter {
  public:
   ValueWriter(NamedTrace& trace, NodeWriter& out);
+  // For a loop's body, whose inputs the caller names.
+  explicit ValueWriter(NodeWriter& out) : out_(out) {}
 
   void set_name(Value value, std::string name) { names_.emplace(value.id(), std::move(name)); }
   std::string name_of(Value value);
@@ -20,8 +22,8 @@ class ValueWriter {
   const std::optional<Values>& expansion_of(const Node& node);
   void write(const Node& node);
 
-  NamedTrace& trace_;
   NodeWriter& out_;
+  SizeConditions* conditions_ = nullptr;
   std::unordered_map<int, std::string> names_;                 // By value id.
   std::unordered_map<int, std::optional<Values>> expansions_;  // By node id.
 };
