@@ -91,6 +91,20 @@ def test_the_forward_nodes_stay_and_dropout_shares_its_mask():
     np.testing.assert_allclose(results["x_grad"], 2 * results["y"], rtol=1e-6)
 
 
+def test_a_random_draw_is_not_repeated():
+    model = parse("""net (float[n] x) => (float[n] y) { u = RandomUniformLike(x) y = Mul(u, x) }""")
+    results = runner(gradient_graph(model, ["y"], ["x"], "y"))(x=np.ones(9, np.float32))
+    np.testing.assert_array_equal(results["x_grad"], results["y"])
+
+
+def test_float16():
+    model = parse("net (float16[n] x) => (float16[n] y) { t = Tanh(x) y = Mul(t, x) }")
+    x = normal(9).astype(np.float16)
+    gradient = runner(gradient_graph(model, ["y"], ["x"], "y"))(x=x)["x_grad"]
+    assert gradient.dtype == np.float16
+    np.testing.assert_allclose(gradient, np.tanh(x) + x / np.cosh(x) ** 2, rtol=4 * 2**-10)
+
+
 def test_stop_gradient():
     model = parse("net (float[n] x) => (float[n] y) { e = Exp(x) y = Mul(e, x) }")
     graph = gradient_graph(model, ["y"], ["x"], "y", stop_gradient=["e"])

@@ -11,8 +11,8 @@ from torch.nn import functional
 
 import onnxtrain
 from gradient_models import MODELS, exported
-from onnxtrain import _core
-from support import classifier, normal, parse, run_in_onnxruntime
+from onnxtrain import _core, api
+from support import assert_gradients_match, classifier, normal, parse, run_in_onnxruntime
 
 ORT_PYTHON = Path(__file__).parents[2] / ".env" / "ort" / "bin" / "python"
 MSE, CROSS_ENTROPY, BCE, L1 = 1, 2, 3, 4
@@ -77,6 +77,18 @@ def test_ort_trains_them_as_pytorch_does(name, tmp_path):
             np.testing.assert_allclose(results[key], expected, rtol=1e-4, atol=1e-5, err_msg=key)
     evaluated = functional.cross_entropy(module.eval()(x), labels).item()
     assert results["losses"][-1] == pytest.approx(evaluated, rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["cnn", "transformer"])
+def test_our_module_reads_them(name, tmp_path):
+    module, path, make_batch = exported(name, tmp_path)
+    trainable = [name for name, _ in module.named_parameters()]
+    generate(path, tmp_path, requires_grad=trainable, loss=CROSS_ENTROPY)
+    state = api.CheckpointState.load_checkpoint(tmp_path / "checkpoint")
+    batch = make_batch(3, 7)
+    api.Module(tmp_path / "training_model.onnx", state)(*(array.numpy() for array in batch))
+    gradients = {name: state.parameters[name].grad for name in trainable}
+    assert_gradients_match(gradients, module, functional.cross_entropy, batch)
 
 
 @needs_ort

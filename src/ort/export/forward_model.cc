@@ -48,7 +48,8 @@ void raise_opset(Model& model) {
   visit_all_nodes(*model.proto, [&](const ::onnx::NodeProto& node) {
     // Converting it would take the batch axis from the model's own inputs.
     if (qualified_op(node) == "Scan" && opsets_of(*model.proto)[""] < kOpsetWithPlainScan)
-      fail("{} has {} from before opset 9. Export it at a later opset", model.label, describe(node));
+      fail("{} has {} from before opset 9. Export it at a later opset", model.label,
+           describe(node));
   });
   // An old BatchNormalization trains if it has more outputs, which the converter does not carry
   // over.

@@ -61,7 +61,9 @@ Values recurrence(const Node& node) {
 Values recurrence_grad(const Node& node) {
   const Values& in = node.inputs;
   const Dim steps = in[2].dim(0);
-  const auto from = [&](Value states, int64_t first) { return slice_axis(states, 0, first, steps); };
+  const auto from = [&](Value states, int64_t first) {
+    return slice_axis(states, 0, first, steps);
+  };
   const Values sequences{from(in[0], 0), in[2], from(in[3], 0), from(in[3], 1), in[4]};
   return Loop{row_of(in[0], steps), sequences, {in[1]}, true}.run([&](const Values& step) {
     Values made = node.op->decompose({stack({step[1], step[0]}, 0), step[6], one_step(step[2]),

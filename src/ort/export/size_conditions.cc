@@ -51,6 +51,11 @@ Bounds bounds_of(Dim dim) {
 }
 
 bool always_holds(const SizeGuard& guard) {
+  if (guard.is_less && guard.outcome && !guard.right.is_constant()) {
+    const SizeFormula bound = formula_of(guard.right);
+    const auto is_below = [&](Dim dim) { return always_holds({guard.left, dim, true, true}); };
+    if (bound.kind == SizeFormula::Kind::kMax) return is_below(bound.left) || is_below(bound.right);
+  }
   // Subtracting first cancels common terms, but a constant may be too large for that.
   const bool subtracts = !guard.left.is_constant() && !guard.right.is_constant();
   const Bounds a = bounds_of(subtracts ? guard.left - guard.right : guard.left);

@@ -22,7 +22,8 @@ const ExportRules& export_rules() {
 
 }  // namespace
 
-ValueWriter::ValueWriter(NamedTrace& trace, NodeWriter& out) : out_(out), conditions_(&trace.conditions) {
+ValueWriter::ValueWriter(NamedTrace& trace, NodeWriter& out)
+    : out_(out), conditions_(&trace.conditions) {
   for (const InputAxis& axis : trace.axes) out.measure(axis.declared, axis.input, axis.position);
   Values named;
   for (const auto& [name, traced] : trace.tensors) {
