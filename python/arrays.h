@@ -30,6 +30,7 @@ nanobind::dict to_numpy(const NamedTensors& tensors);
 
 void bind_artifacts(nanobind::module_& module);
 void bind_module(nanobind::module_& module);
+void bind_custom_ops(nanobind::module_& module);
 void bind_runner(nanobind::module_& module);
 
 template <class Function>

@@ -85,7 +85,7 @@ void bind_options(nb::module_& module) {
            nb::arg().none())
       .def_rw("as_written", &TrainerOptions::as_written)
       .def_rw("padding_idx", &TrainerOptions::padding_idx)
-      .def_rw("detach", &TrainerOptions::detach)
+      .def_rw("stop_gradient", &TrainerOptions::stop_gradient)
       .def_rw("eval_layers", &TrainerOptions::eval_layers)
       .def_rw("unbiased_variance", &TrainerOptions::unbiased_variance, nb::arg().none());
   nb::class_<Console>(module, "Console")
@@ -188,6 +188,7 @@ NB_MODULE(_core, module) {
   module.attr("__version__") = version();
   bind_artifacts(module);
   bind_options(module);
+  bind_custom_ops(module);
   bind_profile(module);
   bind_trainer(module);
   bind_module(module);

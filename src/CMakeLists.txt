@@ -8,7 +8,7 @@ target_include_directories(onnxtrain_engine PUBLIC . ${PROJECT_SOURCE_DIR}/inclu
 target_include_directories(onnxtrain_engine SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(onnxtrain_engine PUBLIC
   ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf hwy::hwy fmt::fmt miniz::miniz
-  nlohmann_json::nlohmann_json Threads::Threads)
+  nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 # Integer tensors wrap around, as they do in NumPy.
 target_compile_options(onnxtrain_engine PRIVATE -fwrapv -fno-math-errno)
 # One target for each vector width. The kernels need vectors of a fixed size, which rules out SVE.

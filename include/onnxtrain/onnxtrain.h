@@ -3,6 +3,7 @@
 #include "onnxtrain/arrays.h"
 #include "onnxtrain/artifacts.h"
 #include "onnxtrain/checkpoint_state.h"
+#include "onnxtrain/custom_ops.h"
 #include "onnxtrain/error.h"
 #include "onnxtrain/module.h"
 #include "onnxtrain/options.h"

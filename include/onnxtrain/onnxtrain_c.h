@@ -278,6 +278,67 @@ OnnxtrainError* onnxtrain_trainer_load(OnnxtrainTrainer* trainer, const char* pa
 /// Writes the model, in inference form, with the current weights.
 OnnxtrainError* onnxtrain_trainer_export(const OnnxtrainTrainer* trainer, const char* path);
 
+// Custom ops --------------------------------------------------------------------------------------
+// A library of them defines `onnxtrain_custom_ops`, and need not link to onnxtrain. See
+// docs/custom-ops.md.
+
+#define ONNXTRAIN_CUSTOM_OPS_VERSION 1
+#define ONNXTRAIN_CUSTOM_OP_MAX_RANK 16
+
+/// A dense, row-major array. Floats of 16 bits or fewer arrive as float32.
+typedef struct OnnxtrainOperand {
+  int32_t element_type;  ///< Zero for an input that the node leaves out.
+  int32_t rank;
+  int64_t shape[ONNXTRAIN_CUSTOM_OP_MAX_RANK];
+  void* data;
+} OnnxtrainOperand;
+
+/// At most one of the four pointers is set. A single value is a list of one.
+typedef struct OnnxtrainAttribute {
+  const char* name;
+  size_t count;
+  const int64_t* ints;
+  const float* floats;
+  const char* const* strings;
+  const OnnxtrainOperand* tensor;
+} OnnxtrainAttribute;
+
+/// Nothing in it outlives the call.
+typedef struct OnnxtrainCall {
+  size_t input_count, output_count, attribute_count;
+  const OnnxtrainOperand* inputs;
+  OnnxtrainOperand* outputs;
+  const OnnxtrainAttribute* attributes;
+  /// The number for an entry of an input's shape. Another number then needs another compilation.
+  int64_t (*size_of)(const struct OnnxtrainCall* call, int64_t entry);
+  void* context;  ///< onnxtrain's own.
+} OnnxtrainCall;
+
+/// Each function gives NULL, or a message that stays valid until the thread's next call.
+typedef struct OnnxtrainCustomOp {
+  const char* key;  ///< "domain::OpType"
+  /// Fills the outputs' data from nothing but the inputs and the attributes. Several threads may
+  /// call it at once. NULL if the entry only sets the gradient of another op.
+  const char* (*compute)(const OnnxtrainCall* call);
+  /// Sets each output's type and shape, which start as the first input's. There is no data, and a
+  /// negative entry of a shape stands for a size that varies: copy it, or pass it to `size_of`.
+  /// It may be NULL.
+  const char* (*output_types)(const OnnxtrainCall* call);
+  /// JSON, as for `register_gradient_definition` in custom_ops.h, or NULL.
+  const char* gradient;
+  /// Bit i is set if input i gets no gradient.
+  uint64_t stop_gradient_edges;
+} OnnxtrainCustomOp;
+
+typedef struct OnnxtrainCustomOps {
+  uint32_t version;  ///< ONNXTRAIN_CUSTOM_OPS_VERSION
+  size_t count;
+  const OnnxtrainCustomOp* ops;
+} OnnxtrainCustomOps;
+
+/// What a library of custom ops defines.
+const OnnxtrainCustomOps* onnxtrain_custom_ops(void);
+
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }

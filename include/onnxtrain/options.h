@@ -69,7 +69,7 @@ struct TrainerOptions {
   /// For embeddings, by name or pattern: the row that looking it up gives no gradient.
   std::map<std::string, int64_t> padding_idx{};
   /// Values in the graph through which no gradient flows.
-  std::vector<std::string> detach{};
+  std::vector<std::string> stop_gradient{};
   /// Patterns for Dropout and BatchNormalization nodes, or their modules, that never train.
   std::vector<std::string> eval_layers{};
   /// Whether BatchNormalization's running variance is unbiased. By default, if PyTorch wrote the

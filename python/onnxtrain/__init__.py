@@ -5,6 +5,14 @@ from onnxtrain._core import Error, Profile, __version__
 from onnxtrain._gradient_graph import GradientGraphBuilder, get_optimized_model
 from onnxtrain._ort_types import OrtValue, SessionOptions, set_seed
 from onnxtrain._trainer import ExportWarning, Trainer
+from onnxtrain.custom_ops import (
+    TensorType,
+    register_custom_op,
+    register_custom_ops_library,
+    register_custom_stop_gradient_edges,
+    register_gradient_definition,
+    unregister_custom_op,
+)
 
 __all__ = [
     "Error",
@@ -13,10 +21,16 @@ __all__ = [
     "OrtValue",
     "Profile",
     "SessionOptions",
+    "TensorType",
     "Trainer",
     "__version__",
     "api",
     "get_optimized_model",
     "optim",
+    "register_custom_op",
+    "register_custom_ops_library",
+    "register_custom_stop_gradient_edges",
+    "register_gradient_definition",
     "set_seed",
+    "unregister_custom_op",
 ]

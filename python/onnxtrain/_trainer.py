@@ -47,7 +47,7 @@ class Trainer:
         pos_weight: For bce_with_logits: the weight of positive targets.
         as_written: Repairs to leave out, by the names that `onnxtrain inspect` gives them.
         padding_idx: For embeddings, by name or pattern: the row that gets no gradient.
-        detach: Names of values in the graph through which no gradient flows.
+        stop_gradient: Names of values in the graph through which no gradient flows.
         eval_layers: Patterns for Dropout and BatchNorm nodes or modules that never train.
         unbiased_variance: For BatchNorm's running variance. By default, if PyTorch wrote the file.
 
@@ -73,7 +73,7 @@ class Trainer:
         pos_weight: ArrayLike | None = None,
         as_written: Patterns = (),
         padding_idx: Mapping[str, int] | None = None,
-        detach: Patterns = (),
+        stop_gradient: Patterns = (),
         eval_layers: Patterns = (),
         unbiased_variance: bool | None = None,
     ) -> None:
@@ -99,7 +99,7 @@ class Trainer:
             raise TypeError("padding_idx must map names to rows, as {'*embed*': 0} does")
         options.as_written = _patterns(as_written)
         options.padding_idx = dict(padding_idx or {})
-        options.detach = _patterns(detach)
+        options.stop_gradient = _patterns(stop_gradient)
         options.eval_layers = _patterns(eval_layers)
         options.unbiased_variance = unbiased_variance
         self._native = _open(model, options)

@@ -77,7 +77,7 @@ void add_model_flags(CLI::App& command, Flags& flags) {
   add_list("--as-written", flags.trainer.as_written, "Leave out this repair")->delimiter(',');
   add_list("--padding-idx", flags.padding_idx,
            "NAME=ROW: an embedding's row that gets no gradient");
-  add_list("--detach", flags.trainer.detach, "Stop gradients at this value");
+  add_list("--stop-gradient", flags.trainer.stop_gradient, "Stop gradients at this value");
   add_list("--eval-layers", flags.trainer.eval_layers,
            "Keep the matching Dropout and BatchNormalization in evaluation mode");
   command.add_option("--unbiased-variance", flags.trainer.unbiased_variance,
@@ -135,6 +135,17 @@ void add_fit_flags(CLI::App& command, Flags& flags) {
   add_optimizer_flags(command, flags.optimizer);
 }
 
+void add_library_flag(CLI::App& command) {
+  const auto load = [](const std::vector<std::string>& paths) {
+    for (const std::string& path : paths) onnxtrain::register_custom_ops_library(path);
+  };
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--custom-op-library", load, "Load custom ops from this shared library; repeatable")
+      ->allow_extra_args(false)
+      ->group("Custom ops");
+}
+
 void check_destinations(const Flags& flags) {
   std::vector<fs::path> taken{flags.model, flags.data, flags.validation};
   for (const fs::path& path : {flags.fit.checkpoint, flags.result, flags.trace}) {
@@ -186,6 +197,7 @@ int run(int argc, char** argv) {
   add_model_flags(*app.add_subcommand("inspect", "Show what would train, what would not, and why"),
                   flags);
   const CLI::App& artifacts_command = add_artifacts_command(app);
+  for (CLI::App* command : app.get_subcommands({})) add_library_flag(*command);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -3,6 +3,7 @@
 #include <onnx/defs/schema.h>
 
 #include "base/error.h"
+#include "onnx/custom_registry.h"
 #include "onnx/scope.h"
 #include "onnx/walk.h"
 
@@ -59,7 +60,7 @@ Results lower(const Model& model, Tracing& tracing, const std::map<std::string, 
 std::map<std::string, Names> unsupported_ops(const Model& model, const Names& outputs) {
   std::map<std::string, Names> unsupported;
   visit_needed(model, outputs, [&](const ::onnx::NodeProto& node, const Opsets& opsets) {
-    if (lowering_rules().contains(qualified_op(node))) return;
+    if (lowering_rules().contains(qualified_op(node)) || customization_of(node).op) return;
     const ::onnx::OpSchema* schema = schema_for(node, opsets);
     if (schema != nullptr && (schema->HasFunction() || schema->HasContextDependentFunction()))
       return;
@@ -74,8 +75,10 @@ void check_nodes(const Model& model, const Names& outputs) {
   for (const auto& [op, nodes] : unsupported_ops(model, outputs))
     lines.push_back(text("{} at {}", op, quoted_names(nodes)));
   if (!lines.empty()) {
-    fail("{} has ops that are not supported: {}. Export it without them", model.label,
-         join(lines, "; "));
+    fail(
+        "{} has ops that are not supported: {}. Export it without them, or register them as custom "
+        "ops",
+        model.label, join(lines, "; "));
   }
   visit_needed(model, outputs, [&](const ::onnx::NodeProto& node, const Opsets& opsets) {
     const ::onnx::OpSchema* schema = schema_for(node, opsets);

@@ -7,6 +7,7 @@
 #include "base/random.h"
 #include "ir/constants.h"
 #include "onnx/amendments.h"
+#include "onnx/custom_nodes.h"
 #include "onnx/narrow_types.h"
 #include "onnx/tensors.h"
 #include "onnx/walk.h"
@@ -75,14 +76,7 @@ void inherit_narrow_type(const ::onnx::NodeProto& proto, const OnnxNode& node, R
       ::onnx::OpSchemaRegistry::Schema(proto.op_type(), node.opset(), proto.domain());
   ::onnx::FunctionProto body;
   if (schema != nullptr && schema->HasContextDependentFunction()) {
-    ::onnx::NodeProto resolved = proto;
-    resolved.clear_attribute();
-    for (const auto& attribute : proto.attribute()) {
-      if (const auto* value = node.find(attribute.name())) {
-        resolved.add_attribute()->CopyFrom(*value);
-        resolved.mutable_attribute()->rbegin()->set_name(attribute.name());
-      }
-    }
+    const ::onnx::NodeProto resolved = with_resolved_attributes(proto, node);
     std::vector<::onnx::TypeProto> types;
     for (int i = 0; i < node.input_count(); ++i)
       types.push_back(type_of(node.has_input(i) ? node.traced(i) : Traced()));
@@ -168,9 +162,7 @@ void Scope::lower(const ::onnx::NodeProto& node) {
     Results inputs;
     for (const std::string& name : node.input()) inputs.push_back(look_up(name));
     tracing.graph.origin = origin;
-    const auto plainly = [&](Results given) {
-      return apply(node, OnnxNode(node, *this, std::move(given)));
-    };
+    const auto plainly = [&](Results given) { return apply_as_registered(node, std::move(given)); };
     Results outputs = tracing.amendments == nullptr || function_ != nullptr
                           ? plainly(std::move(inputs))
                           : tracing.amendments->lower(node, std::move(inputs), tracing, plainly);
@@ -183,11 +175,28 @@ void Scope::lower(const ::onnx::NodeProto& node) {
   }
 }
 
-Results Scope::apply(const ::onnx::NodeProto& proto, const OnnxNode& node) {
+Results Scope::apply_as_registered(const ::onnx::NodeProto& proto, Results inputs) {
+  const Customization custom = is_in_standard_body() ? Customization() : customization_of(proto);
+  const OnnxNode node(proto, *this, with_stopped_edges(std::move(inputs), custom.stopped_inputs));
+  Results outputs = apply(proto, node, custom.op);
+  if (!custom.gradient) return outputs;
+  return with_defined_gradient(proto, node, custom.gradient, std::move(outputs));
+}
+
+// A gradient that is registered for one op must not change those that ONNX defines through it.
+bool Scope::is_in_standard_body() const {
+  if (function_ == nullptr) return outer_ != nullptr && outer_->is_in_standard_body();
+  return std::ranges::none_of(model.proto->functions(),
+                              [&](const auto& function) { return &function == function_; });
+}
+
+Results Scope::apply(const ::onnx::NodeProto& proto, const OnnxNode& node,
+                     const std::shared_ptr<const CustomOp>& custom) {
   if (const ::onnx::FunctionProto* function = local_function(model, proto))
     return call(*function, node);
   const auto rule = lowering_rules().find(qualified_op(proto));
   Results outputs = rule != lowering_rules().end() ? rule->second.lower(node)
+                    : custom                       ? lower_custom_op(proto, node, custom)
                                                    : call(standard_body(proto, node), node);
   check_newer_attributes(proto, node);
   inherit_narrow_type(proto, node, outputs);

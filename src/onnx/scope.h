@@ -6,6 +6,8 @@
 
 namespace onnxtrain {
 
+struct CustomOp;
+
 // The version of each domain that a model or a function imports. ONNX's own domain is "".
 using Opsets = std::map<std::string, int>;
 
@@ -39,7 +41,10 @@ class Scope {
  private:
   explicit Scope(Scope& outer);
 
-  Results apply(const ::onnx::NodeProto& proto, const OnnxNode& node);
+  Results apply_as_registered(const ::onnx::NodeProto& proto, Results inputs);
+  bool is_in_standard_body() const;
+  Results apply(const ::onnx::NodeProto& proto, const OnnxNode& node,
+                const std::shared_ptr<const CustomOp>& custom);
   Results call(const ::onnx::FunctionProto& function, const OnnxNode& caller);
 
   Scope* outer_ = nullptr;

@@ -3,12 +3,16 @@
 #include <onnx/onnx_pb.h>
 
 #include "base/dtype.h"
+#include "onnx/custom_registry.h"
 #include "onnx/tensors.h"
 #include "onnx/walk.h"
 
 namespace onnxtrain {
 
 bool passes_gradient(const ::onnx::NodeProto& node, int input) {
+  const Customization custom = customization_of(node);
+  if (custom.stopped_inputs.contains(input)) return false;
+  if (custom.gradient) return true;
   const std::string op = qualified_op(node);
   if (op == "Cast")
     return is_float(dtype_from_onnx(int_attribute(node, "to", 0)).value_or(DType::kBool));
@@ -39,6 +43,7 @@ bool passes_gradient(const ::onnx::NodeProto& node, int input) {
                                                   "IsInf",
                                                   "IsNaN",
                                                   "Less",
+                                                  "ai.onnx.ml.LabelEncoder",
                                                   "LessOrEqual",
                                                   "MelWeightMatrix",
                                                   "Multinomial",

@@ -17,13 +17,13 @@ void choose_detached(Setup& setup, const TrainerOptions& options) {
         text("The module called detach() on an input of {}, so gradients stop there. {}",
              quoted_names(names), switch_for(Repair::kDetach)));
   }
-  for (const std::string& name : options.detach) {
+  for (const std::string& name : options.stop_gradient) {
     const std::vector<Read> more = reads_of(setup.model, name);
     if (more.empty())
-      fail("no node of {} reads '{}', which is in detach. Give the name of a node's output",
+      fail("no node of {} reads '{}', which is in stop_gradient. Give the name of a node's output",
            setup.model.label, name);
     reads.insert(reads.end(), more.begin(), more.end());
-    setup.notes.push_back(text("Gradients stop at '{}', as detach asks.", name));
+    setup.notes.push_back(text("Gradients stop at '{}', as stop_gradient asks.", name));
   }
   for (const Read& read : reads) setup.amendments.detached_inputs.emplace(read.reader, read.input);
 }

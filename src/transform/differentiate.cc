@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "ops/detach.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
@@ -15,7 +16,8 @@ std::vector<bool> varying_values(const Graph& graph, const Values& inputs) {
   std::vector<bool> varies(graph.value_count());
   for (const Value input : inputs) varies[input.id()] = is_float(input.dtype());
   for (const Node& node : graph.nodes()) {
-    if (std::ranges::none_of(node.inputs, [&](Value input) { return varies[input.id()]; }))
+    if (node.op == &ops::kDetach ||
+        std::ranges::none_of(node.inputs, [&](Value input) { return varies[input.id()]; }))
       continue;
     for (const Value output : node.outputs()) varies[output.id()] = is_float(output.dtype());
   }

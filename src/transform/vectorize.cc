@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "ops/conv.h"
+#include "ops/custom.h"
 #include "ops/detach.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
@@ -106,7 +107,9 @@ class Vectorizer {
     if (only_first && takes_more_leading_axes(node))
       return all(graph_.apply(*node.op, values_of(in), node.attrs), true);
     if (const Values merged = merge_into_batch(node, in); !merged.empty()) return all(merged, true);
-    return node.op->decompose != nullptr ? decomposed(node, in) : all(one_by_one(node, in), true);
+    // Decomposing a given gradient would drop its rule.
+    const bool decomposes = node.op->decompose != nullptr && node.op != &kGivenGradient;
+    return decomposes ? decomposed(node, in) : all(one_by_one(node, in), true);
   }
 
   static bool takes_more_leading_axes(const Node& node) {

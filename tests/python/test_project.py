@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 LAYERS = ["base", "ir", "ops", "transform", "runtime", "cpu", "onnx", "compile", "train", "ort"]
-BASE_HEADERS = {"onnxtrain/error.h", "onnxtrain/source.h", "onnxtrain/tensor.h"}
+BASE_HEADERS = {f"onnxtrain/{name}.h" for name in ("custom_ops", "error", "source", "tensor")}
 
 
 def includes(path):

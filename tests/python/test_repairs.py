@@ -286,7 +286,7 @@ def test_gradients_stop_where_the_module_stops_them(export, exporter):
     batch = torch.arange(10) % 5, torch.randn(10, 4)
     path = export(module, batch[0], exporter)
     # The legacy exporter leaves no trace of either, once the padding row is not zero.
-    told = {"padding_idx": {"table.*": 2}, "detach": "/Tanh_output_0"}
+    told = {"padding_idx": {"table.*": 2}, "stop_gradient": "/Tanh_output_0"}
     check_against_module(path, module, batch, **(told if exporter == "legacy" else {}))
     assert "row 3 of 'table.weight'" in inspect(path, "--loss=mse", "--padding-idx", "table.*=-2")
     plain = onnxtrain.Trainer(path, "mse", as_written=["detach", "padding_idx"])
@@ -343,7 +343,7 @@ def test_the_loss_can_read_the_probabilities_themselves():
     [
         ({"as_written": "tie"}, "'tie' in as_written is not a repair. Choose from split, ties"),
         ({"padding_idx": {"w1": 0}}, "'w1' in padding_idx matches no embedding"),
-        ({"detach": "e"}, "no node .* reads 'e'"),
+        ({"stop_gradient": "e"}, "no node .* reads 'e'"),
         ({"eval_layers": "c"}, "'c' in eval_layers matches no Dropout or BatchNormalization"),
         ({"loss": "causal_lm"}, "causal_lm needs an input of token ids"),
     ],
