@@ -49,7 +49,10 @@ void bind_artifact_options(nb::module_& module) {
       .def_rw("additional_output_names", &ArtifactOptions::additional_output_names)
       .def_rw("nominal_checkpoint", &ArtifactOptions::nominal_checkpoint)
       .def_rw("loss_input_names", &ArtifactOptions::loss_input_names)
-      .def_rw("stop_gradient", &ArtifactOptions::stop_gradient);
+      .def_rw("stop_gradient", &ArtifactOptions::stop_gradient)
+      .def("set_optimizer_model", [](ArtifactOptions& options, const nb::bytes& model) {
+        options.optimizer_model.assign(model.c_str(), model.size());
+      });
   bind_choice(type, "loss", &ArtifactOptions::loss);
   bind_choice(type, "optimizer", &ArtifactOptions::optimizer);
 }
@@ -67,7 +70,8 @@ void bind_artifacts(nb::module_& module) {
     const Source source = source_of(model);
     const TrainingModels models =
         without_gil([&] { return build_training_models(source, options); });
-    return nb::make_tuple(to_bytes(models.training), to_bytes(models.eval));
+    return nb::make_tuple(to_bytes(models.training), to_bytes(models.eval),
+                          to_numpy(models.trainable), to_numpy(models.frozen), models.warnings);
   });
   module.def("build_gradient_graph", [](nb::handle model, const Names& outputs, const Names& inputs,
                                         const std::string& loss, const Names& stop_gradient) {

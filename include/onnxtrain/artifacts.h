@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "onnxtrain/arrays.h"
 #include "onnxtrain/error.h"
 #include "onnxtrain/source.h"
 
@@ -26,15 +27,19 @@ struct ArtifactOptions {
   std::vector<std::string> loss_input_names{};
   /// Values in the graph through which no gradient flows.
   std::vector<std::string> stop_gradient{};
+  /// A serialized model to write in place of the one for `optimizer`.
+  std::string optimizer_model{};
 };
 
 /// Writes a set of artifacts in the layout of ONNX Runtime Training. Gives any warnings.
 ONNXTRAIN_API std::vector<std::string> generate_artifacts(const Source& model,
                                                           const ArtifactOptions& options);
 
-/// Serialized models.
+/// Serialized models, and the parameters that they take as inputs.
 struct TrainingModels {
   std::string training, eval;
+  NamedTensors trainable{}, frozen{};
+  std::vector<std::string> warnings{};
 };
 
 /// The two models that `generate_artifacts` would write.

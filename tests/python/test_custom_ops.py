@@ -320,3 +320,23 @@ def test_a_library_that_does_not_fit_registers_nothing(source, message, tmp_path
         onnxtrain.register_custom_ops_library(path)
     with pytest.raises(Error, match="not supported"):
         Trainer(layer(), "mse")
+
+
+@pytest.mark.parametrize("kind", ["standard", "custom", "function"])
+def test_a_gradient_graph_follows_the_definition(kind):
+    onnxtrain.register_custom_op("custom::Back", lambda x, absent, by: by * np.cos(x))
+    by = {"by": {"value": 1, "dtype": "float"}}
+    slope = (("Back", "custom"), ["I(0)", ""], ["slope"], by)
+    nodes = [slope, SIN_GRADIENT[1]] if kind == "custom" else SIN_GRADIENT
+    onnxtrain.register_gradient_definition("custom::Op", nodes)
+    model = layer()
+    if kind == "function":
+        text = '<domain: "custom", opset_import: ["" : 17]> Op (a) => (b) { b = Round(a) }'
+        model.functions.append(onnx.parser.parse_function(text))
+    else:
+        onnxtrain.register_custom_op("custom::Op", np.sin)
+    builder = onnxtrain.GradientGraphBuilder(model.SerializeToString(), {"y"}, {"w"}, "y")
+    builder.build()
+    x = normal(5, 4)
+    gradient = backend.prepare(onnx.load_from_string(builder.get_model())).run([x])[-1]
+    np.testing.assert_allclose(gradient, x.T @ np.cos(x @ W), atol=1e-5)

@@ -34,7 +34,7 @@ def generate(model, folder, **settings):
 
 def build(model, **settings):
     serialized = _core.build_training_models(model.SerializeToString(), options_with(**settings))
-    return [onnx.load_from_string(contents) for contents in serialized]
+    return [onnx.load_from_string(contents) for contents in serialized[:2]]
 
 
 def names(ports):

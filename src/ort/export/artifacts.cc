@@ -55,9 +55,12 @@ void write_set(TrainingSet& set, const Source& model, const ArtifactOptions& opt
   const auto place = [&](const char* name) {
     return staging.path() / fs::path(options.prefix + name).filename();
   };
-  if (options.optimizer)
-    write_unchanged(optimizer_graph(*options.optimizer, set.training),
+  if (options.optimizer || !options.optimizer_model.empty()) {
+    write_unchanged(options.optimizer_model.empty()
+                        ? optimizer_graph(*options.optimizer, set.training)
+                        : parse_model(std::as_bytes(std::span(options.optimizer_model))),
                     place("optimizer_model.onnx"));
+  }
   write_unchanged(set.training, place("training_model.onnx"));
   write_unchanged(set.eval, place("eval_model.onnx"));
   if (write_state(set.state, place("checkpoint"), CheckpointFormat::kOrt) != CheckpointFormat::kOrt)
@@ -84,7 +87,10 @@ Names generate_artifacts(const Source& model, const ArtifactOptions& options) {
 
 TrainingModels build_training_models(const Source& model, const ArtifactOptions& options) {
   const TrainingSet set = build_training_set(model, options);
-  return {serialize(set.training), serialize(set.eval)};
+  TrainingModels models{serialize(set.training), serialize(set.eval), {}, {}, set.warnings};
+  for (const auto& [name, value, trains] : set.state.parameters)
+    (trains ? models.trainable : models.frozen)[name] = value;
+  return models;
 }
 
 }  // namespace onnxtrain

@@ -87,8 +87,8 @@ std::string NodeWriter::add(const std::string& op, const Names& inputs,
   return output;
 }
 
-void NodeWriter::add_as(const Names& outputs, const std::string& op, const Names& inputs,
-                        const Attributes& attributes) {
+::onnx::NodeProto& NodeWriter::add_as(const Names& outputs, const std::string& op,
+                                      const Names& inputs, const Attributes& attributes) {
   ::onnx::NodeProto& node = *model_.proto->mutable_graph()->add_node();
   const size_t dot = op.rfind('.');
   if (dot != std::string::npos) {
@@ -104,6 +104,7 @@ void NodeWriter::add_as(const Names& outputs, const std::string& op, const Names
     proto.set_name(attribute.name);
     std::visit([&](const auto& value) { set_value(proto, value); }, attribute.value);
   }
+  return node;
 }
 
 void NodeWriter::enclose(const Body& body) {

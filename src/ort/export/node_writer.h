@@ -31,8 +31,8 @@ class NodeWriter {
 
   // `op` is prefixed with its domain, unless that is ONNX's own.
   std::string add(const std::string& op, const Names& inputs, const Attributes& attributes = {});
-  void add_as(const Names& outputs, const std::string& op, const Names& inputs,
-              const Attributes& attributes = {});
+  ::onnx::NodeProto& add_as(const Names& outputs, const std::string& op, const Names& inputs,
+                            const Attributes& attributes = {});
 
   // Gives the latest node a body: the earlier nodes that lie between these inputs and outputs.
   struct Body {

@@ -11,6 +11,7 @@ using ExportRule = Names (*)(NodeWriter& out, const Node& node, const Names& inp
 using ExportRules = std::map<const Op*, ExportRule>;
 
 ExportRules arithmetic_rules();
+ExportRules custom_rules();
 ExportRules movement_rules();
 ExportRules window_rules();
 

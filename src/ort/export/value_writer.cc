@@ -12,6 +12,7 @@ namespace {
 const ExportRules& export_rules() {
   static const ExportRules rules = [] {
     ExportRules all = arithmetic_rules();
+    all.merge(custom_rules());
     all.merge(movement_rules());
     all.merge(window_rules());
     all.merge(loop_rules());

@@ -4,7 +4,10 @@
 #include <onnx/shape_inference/implementation.h>
 
 #include "base/error.h"
+#include "onnx/custom_registry.h"
+#include "onnx/scope.h"
 #include "onnx/tensors.h"
+#include "onnx/walk.h"
 #include "onnx/write.h"
 #include "ort/export/ports.h"
 
@@ -37,8 +40,19 @@ constexpr int64_t kMostReadElements = 64;
 
 void inline_functions(Model& model) {
   if (model.proto->functions().empty()) return;
+  // A gradient that is registered for a function needs its calls to stay.
+  ::onnx::inliner::FunctionIdVector kept;
+  visit_all_nodes(*model.proto, [&](const ::onnx::NodeProto& node) {
+    const Customization custom = customization_of(node);
+    if ((custom.gradient || !custom.stopped_inputs.empty()) &&
+        local_function(model, node) != nullptr)
+      kept.emplace_back(node.domain(), node.op_type());
+  });
   try {
-    ::onnx::inliner::InlineLocalFunctions(*model.proto, /*convert_version=*/true);
+    if (kept.empty())
+      return ::onnx::inliner::InlineLocalFunctions(*model.proto, /*convert_version=*/true);
+    ::onnx::inliner::InlineSelectedLocalFunctions(
+        *model.proto, *::onnx::inliner::FunctionIdSet::Create(std::move(kept), /*invert=*/true));
   } catch (const std::exception& error) {
     fail("the functions of {} cannot be inlined: {}. Export it without them", model.label,
          error.what());
