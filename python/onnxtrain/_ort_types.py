@@ -114,7 +114,7 @@ class SessionOptions:
         return self._entries[key]
 
     def register_custom_ops_library(self, path: str | os.PathLike[str]) -> None:
-        raise NotImplementedError
+        _core.register_custom_ops_library(path)
 
 
 def set_seed(seed: int) -> None:

@@ -277,7 +277,7 @@ def library(tmp_path_factory):
 
 
 def test_a_c_library_gives_a_kernel_a_shape_and_a_gradient(library):
-    onnxtrain.register_custom_ops_library(library)
+    onnxtrain.SessionOptions().register_custom_ops_library(library)
     trainer = Trainer(layer("y = custom.RowEnergy<scale = 0.25>(h)", width=1), "mse")
     assert_trains_as(trainer, lambda h: (h * h).sum(1, keepdim=True) / 4, rows=(5, 2, 9), width=1)
     assert trainer.compilations == 2
