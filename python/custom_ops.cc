@@ -59,16 +59,17 @@ DType dtype_called(const std::string& name) {
 // release as the interpreter exits.
 template <class Body>
 auto with_python_op(size_t number, const Body& body) {
-  if (!nb::is_alive()) throw Error("its kernel is in Python, which has exited");
+  constexpr const char* kExited = "its kernel is in Python, which is exiting. Stop training sooner";
+  if (!nb::is_alive()) throw Error(kExited);
   const nb::gil_scoped_acquire acquire;
+  const nb::module_ module = nb::module_::import_("onnxtrain.custom_ops");
+  const nb::object op = module.attr("_OPS").attr("get")(number);
+  if (op.is_none()) throw Error(kExited);
   try {
-    return body(
-        nb::object(nb::module_::import_("onnxtrain.custom_ops").attr("_OPS")[nb::int_(number)]));
+    return body(op);
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;  // Such as KeyboardInterrupt.
-    throw Error(
-        nb::str(nb::module_::import_("onnxtrain.custom_ops").attr("_account_of")(error.value()))
-            .c_str());
+    throw Error(nb::cast<std::string>(module.attr("_account_of")(error.value())));
   }
 }
 

@@ -339,6 +339,9 @@ typedef struct OnnxtrainCustomOps {
 /// What a library of custom ops defines.
 const OnnxtrainCustomOps* onnxtrain_custom_ops(void);
 
+/// For the whole process. The library stays loaded.
+OnnxtrainError* onnxtrain_register_custom_ops_library(const char* path);
+
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }

@@ -149,6 +149,11 @@ class SessionOptions {
     threads_ = threads;
     return *this;
   }
+  /// For the whole process, and only a library that is written to onnxtrain_c.h.
+  SessionOptions& RegisterCustomOpsLibrary(const char* path) {
+    detail::check(onnxtrain_register_custom_ops_library(path));
+    return *this;
+  }
   /// Not in ORT: no gradient flows through this value of the graph.
   SessionOptions& AddStopGradient(std::string name) {
     stop_gradient_.push_back(std::move(name));

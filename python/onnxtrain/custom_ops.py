@@ -4,6 +4,7 @@ A key is "domain::OpType", or "::OpType" in ONNX's own domain. Each registration
 process, and replaces any earlier one of its kind. Register before opening a model.
 """
 
+import atexit
 import json
 import operator
 import os
@@ -171,5 +172,7 @@ def _account_of(exception: Exception) -> str:
     return f"its Python function raised {exception!r}{where}"
 
 
-# By id. A compiled step may still use an op that has been replaced, so none is dropped.
+# By id. A compiled step may still use an op that has been replaced, so none is dropped before
+# the exit. Kept any longer, a kernel could keep the models in its module from being released.
 _OPS: dict[int, _PythonOp] = {}
+atexit.register(_OPS.clear)

@@ -76,7 +76,7 @@ TrainerOptions trainer_options(const OnnxtrainOptions* given) {
   reader.read("threads", options.threads);
   reader.read("as_written", options.as_written);
   options.padding_idx = read_padding(reader);
-  reader.read("stop_gradient", options.detach);
+  reader.read("stop_gradient", options.stop_gradient);
   reader.read("eval_layers", options.eval_layers);
   reader.read("unbiased_variance", options.unbiased_variance);
   reader.finish();

@@ -44,6 +44,8 @@ class Library:
         self.fallible = {}
         declarations = re.findall(r"^([\w* ]+) onnxtrain_(\w+)\((.*?)\);", HEADER, re.M | re.S)
         for result, name, parameters in declarations:
+            if name == "custom_ops":  # The user's library defines it.
+                continue
             function = getattr(self.raw, "onnxtrain_" + name)
             types = [
                 words.split()[0] if "*" not in words else "" for words in parameters.split(",")

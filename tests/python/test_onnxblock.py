@@ -450,7 +450,9 @@ def test_onnx_runtime_trains_what_blocks_made(tmp_path, monkeypatch):
         batch = write()
         np.savez("batch.npz", *batch)
         ours.append(curve(batch)[1])
-    theirs = subprocess.check_output([REAL_ORT, "-E", "-c", IN_REAL_ORT, *folders], cwd=ROOT / "bench")
+    theirs = subprocess.check_output(
+        [REAL_ORT, "-E", "-c", IN_REAL_ORT, *folders], cwd=ROOT / "bench"
+    )
     np.testing.assert_allclose(json.loads(theirs), ours, rtol=1e-5)
     assert all(losses[-1] < losses[0] for losses in ours)
 
