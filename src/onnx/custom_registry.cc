@@ -3,6 +3,7 @@
 #include <onnx/onnx_pb.h>
 
 #include <mutex>
+#include <sstream>
 
 #include "base/error.h"
 #include "onnx/gradient_definition.h"
@@ -48,6 +49,30 @@ void check(const std::string& key, const Customization& given) {
   }
 }
 
+constexpr const char* kRecordKey = "onnxtrain.custom_gradients";
+
+// The calls that made what is registered for the gradient of a node's op.
+Names calls_for(const ::onnx::NodeProto& node) {
+  const Customization custom = customization_of(node);
+  Names calls;
+  if (custom.gradient)
+    calls.push_back(text("register_gradient_definition('{}', ...)", custom_key(node)));
+  if (!custom.stopped_inputs.empty()) {
+    const Shape inputs(custom.stopped_inputs.begin(), custom.stopped_inputs.end());
+    calls.push_back(
+        text("register_custom_stop_gradient_edges('{}', {})", custom_key(node), to_string(inputs)));
+  }
+  return calls;
+}
+
+std::set<std::string> calls_for(const Model& model) {
+  std::set<std::string> calls;
+  visit_all_nodes(*model.proto, [&](const ::onnx::NodeProto& node) {
+    for (std::string& call : calls_for(node)) calls.insert(std::move(call));
+  });
+  return calls;
+}
+
 }  // namespace
 
 std::string custom_key(const ::onnx::NodeProto& node) {
@@ -69,6 +94,29 @@ void register_all(const std::map<std::string, Customization>& by_key) {
     if (given.op) known.op = given.op;
     if (given.gradient) known.gradient = given.gradient;
     if (!given.stopped_inputs.empty()) known.stopped_inputs = given.stopped_inputs;
+  }
+}
+
+void record_customizations(Model& model) {
+  const std::set<std::string> calls = calls_for(model);
+  if (calls.empty()) return;
+  auto& entry = *model.proto->add_metadata_props();
+  entry.set_key(kRecordKey);
+  entry.set_value(join(Names(calls.begin(), calls.end()), "\n"));
+}
+
+void require_recorded_customizations(const Model& model) {
+  for (const auto& entry : model.proto->metadata_props()) {
+    if (entry.key() != kRecordKey) continue;
+    const std::set<std::string> calls = calls_for(model);
+    std::istringstream lines(entry.value());
+    for (std::string call; std::getline(lines, call);) {
+      if (calls.contains(call)) continue;
+      fail(
+          "{} was generated after {}, and would train differently without it. Make that call "
+          "first, or load the library that makes it",
+          model.label, call);
+    }
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "compile/compile.h"
+#include "onnx/custom_registry.h"
 #include "onnx/node.h"
 #include "onnx/sites.h"
 #include "onnx/uses.h"
@@ -107,6 +108,7 @@ ModuleGraph::ModuleGraph(Model model, bool trains, SharedState& state, const Nam
   sort_inputs(state, accumulators.hidden);
   if (!trains) return;
   choose_trained(accumulators.parameters);
+  require_recorded_customizations(model_);
   Names stops = recorded_stops(model_);
   stops.insert(stops.end(), stop_gradient.begin(), stop_gradient.end());
   cut_gradients(stops);

@@ -517,6 +517,47 @@ def test_a_block_says_how_it_is_misused():
         loss.MSELoss("max")
 
 
+def test_artifacts_need_the_gradients_that_they_were_made_with(request):
+    def register():
+        onnxtrain.register_gradient_definition("::Round", [("Identity", ["GO(0)"], ["GI(0)"])])
+        onnxtrain.register_custom_stop_gradient_edges("::Add", [1])
+
+    def function(x, target, w):
+        return F.mse_loss(x @ w + (x @ w).round().detach(), target)
+
+    for key in ("::Round", "::Add"):
+        request.addfinalizer(lambda key=key: onnxtrain.unregister_custom_op(key))
+    register()
+    nodes = "{ h = MatMul(x, w)\n r = Round(h)\n y = Add(r, h) }"
+    model = parse("net (float[n, 4] x) => (float[n, 3] y)" + nodes, w=W)
+    generate_artifacts(model, ["w"], loss=LossType.MSELoss)
+    assert_artifacts_match(function, {"w": W}, X, TARGET)
+    for key, call in {
+        "::Round": "gradient_definition",
+        "::Add": "custom_stop_gradient_edges",
+    }.items():
+        register()
+        onnxtrain.unregister_custom_op(key)
+        with pytest.raises(Error, match=f"generated after register_{call}.'{key}'"):
+            opened()
+
+
+def test_blocks_follow_an_old_opset_and_spare_the_models_file():
+    class Clipped(onnxblock.Block):
+        def build(self, y):
+            return loss.MSELoss()(blocks.Clip(-1, 1)(y))
+
+    model = linear()
+    model.opset_import[0].version = 9
+    onnx.save(model, "eval_model.onnx")
+    with pytest.raises(Error, match="it is the model"):
+        generate_artifacts("eval_model.onnx", ["w"], loss=Clipped())
+    with pytest.raises(Error, match="opset 12 or later"):
+        generate_artifacts(model, ["w"], loss=loss.CrossEntropyLoss())
+    generate_artifacts(model, ["w"], loss=Clipped())
+    assert_artifacts_match(lambda x, t, w: F.mse_loss((x @ w).clip(-1, 1), t), {"w": W}, X, TARGET)
+
+
 def test_a_custom_op_trains_from_artifacts(request):
     request.addfinalizer(lambda: onnxtrain.unregister_custom_op("custom::Wave"))
     onnxtrain.register_custom_op("custom::Wave", np.sin)

@@ -26,6 +26,8 @@ def with_blocks(
 ) -> Iterator[bytes | Path]:
     """Gives the model with any `loss` joined to it, and puts any `optimizer` into `options`."""
     path = model if isinstance(model, str | os.PathLike) else None
+    if path is not None:
+        _check_spared(Path(path), options)
     with base(load_model(model, load_external_data=False), path) as accessor:
         if loss is not None:
             _add_loss(accessor.model, loss, options.loss_input_names)
@@ -34,6 +36,15 @@ def with_blocks(
         options.set_optimizer_model(_optimizer_model(accessor.model, optimizer, options))
     with staged(accessor.model, accessor.folder) as source:
         yield source
+
+
+def _check_spared(path: Path, options: _core.ArtifactOptions) -> None:
+    """The engine is given a copy, so it cannot tell that it would replace the model itself."""
+    for name in ("training_model.onnx", "eval_model.onnx", "optimizer_model.onnx"):
+        if Path(options.directory, options.prefix + name).resolve() == path.resolve():
+            raise Error(
+                f"cannot write '{path}': it is the model. Choose another directory or prefix"
+            )
 
 
 def _add_loss(model: onnx.ModelProto, loss: object, chosen: Sequence[str]) -> None:

@@ -163,6 +163,9 @@ class Clip(Block):
         self._bounds = clip_min, clip_max
 
     def build(self, clip_input_name: str) -> str:
+        if (_graph_utils.opset_of(self.base) or 0) < 11:  # The bounds were attributes.
+            low, high = (None if x is None else float(x) for x in self._bounds)
+            return add_node("Clip", clip_input_name, min=low, max=high)
         bounds = ["" if x is None else add_constant("clip_bound", x) for x in self._bounds]
         return add_node("Clip", clip_input_name, *bounds)
 

@@ -98,6 +98,11 @@ class CrossEntropyLoss(_Loss):
         self._ignore_index = ignore_index
 
     def build(self, scores_input_name: str, labels_name: str = "labels") -> str:
+        if (_graph_utils.opset_of(self.base) or 0) < 12:
+            raise Error(
+                "CrossEntropyLoss needs a model of opset 12 or later. Update it with "
+                "onnx.version_converter, or use LossType.CrossEntropyLoss, which does so itself"
+            )
         scores = scores_input_name
         axes = axes_of(self._type_of(scores))
         if axes is None or len(axes) < 2:

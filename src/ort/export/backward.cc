@@ -3,6 +3,7 @@
 #include <onnx/onnx_pb.h>
 
 #include "base/error.h"
+#include "onnx/custom_registry.h"
 #include "onnx/walk.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
@@ -70,6 +71,7 @@ void record_stop_gradient(Model& model, const Names& names) {
 Gradients append_backward(Model& model, const GradientGraphOptions& options,
                           const Names& also_variable) {
   require_tensors(model, options.stop_gradient, "stop_gradient");
+  record_customizations(model);
   NodeWriter out(model, "backward/");
   name_dropout_masks(model, out);
   TraceRequest request{options.outputs, options.with_respect_to, options.stop_gradient};
