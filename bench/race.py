@@ -12,7 +12,7 @@ import numpy as np
 from files import Files
 from prepare import CHECKED_STEPS
 from process import CannotTrainError, Turn, Worker
-from systems import HELD_TO_AVX2, OURS, System
+from systems import HELD_TO_AVX2, MODULE, OURS, System
 
 # A loss may differ by a share of its value, and by a share of how far the updates have moved it,
 # because AdamW magnifies the rounding errors of small gradients.
@@ -131,7 +131,7 @@ class Race:
         print(f"{who}: {entrant.milliseconds:.4g} ms, {megabytes:.0f} MB", file=sys.stderr)
 
     def retire_laggards(self) -> None:
-        peers = [entrant for entrant in self.running if entrant.system != OURS]
+        peers = [entrant for entrant in self.running if entrant.system not in (OURS, MODULE)]
         for entrant in peers:
             own_best = min(e.milliseconds for e in peers if e.system == entrant.system)
             limit = min(own_best, FAR_BEHIND * min(e.milliseconds for e in peers))

@@ -1,6 +1,5 @@
 """ORT Training's step, from the same ONNX file as ours."""
 
-import subprocess
 import sys
 import types
 from collections.abc import Callable
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import onnxruntime
 
+from artifact_step import open_artifacts
 from files import Task
 
 
@@ -18,38 +18,8 @@ def skip_training_package_init() -> None:
     sys.modules[package.__name__] = package
 
 
-def artifacts_for(task: Task) -> Path:
-    """They are generated once, in another process, as they are before a deployment."""
-    folder = task.files.folder / f"ort-{task.model_path.stem}"
-    if not (folder / "optimizer_model.onnx").exists():
-        folder.mkdir(exist_ok=True)
-        script = Path(__file__).with_name("ort_artifacts.py")
-        command = [sys.executable, script, task.model_path, *task.facts.trainable]
-        result = subprocess.run(command, cwd=folder, stderr=subprocess.PIPE, text=True)
-        if result.returncode:
-            sys.stderr.write(result.stderr)
-            reason = result.stderr.strip().rpartition("\n")[2] or f"status {result.returncode}"
-            raise RuntimeError(f"generate_artifacts failed: {reason}")
-    return folder
-
-
 def open_step(task: Task) -> Callable[[], float]:
     skip_training_package_init()
     from onnxruntime.training import api
 
-    folder = artifacts_for(task)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = task.threads
-    options.add_session_config_entry("session.set_denormal_as_zero", "1")
-    state = api.CheckpointState.load_checkpoint(folder / "checkpoint")
-    module = api.Module(folder / "training_model.onnx", state, session_options=options)
-    optimizer = api.Optimizer(folder / "optimizer_model.onnx", module)
-    *inputs, labels = task.batch
-
-    def step() -> float:
-        loss = module(*inputs, labels.ravel())
-        optimizer.step()
-        module.lazy_reset_grad()
-        return float(loss)
-
-    return step
+    return open_artifacts(task, onnxruntime, api)

@@ -37,6 +37,7 @@ class System:
 
 # Not beside PyTorch, whose environment has a NumPy that loads 15 MB of MKL.
 OURS = System("onnxtrain", "system_onnxtrain", "dev", allocators=("default",))
+MODULE = System("onnxtrain Module", "system_module", "dev", allocators=("default",))
 EAGER = System("PyTorch eager", "system_pytorch")
 SYSTEMS = {
     "onnxtrain": OURS,

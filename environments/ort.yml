@@ -1,5 +1,4 @@
-# A peer of the benchmark: the last release of ONNX Runtime Training, which ends at Python 3.11.
-# Only `./dev bench` installs it.
+# For tests and benchmarks: the last release of ONNX Runtime Training, which ends at Python 3.11.
 channels: [conda-forge, nodefaults]
 dependencies:
   - python 3.11.*

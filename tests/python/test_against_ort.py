@@ -1,0 +1,146 @@
+"""One program under both imports, beside the real ONNX Runtime Training."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from torch import nn
+
+import onnxtrain
+from models import BertClassifier, export, mlp
+from onnxtrain import api
+
+ORT_PYTHON = Path(__file__).parents[2] / ".env" / "ort" / "bin" / "python"
+PACKAGES = {"ours": (sys.executable, "onnxtrain"), "ort": (ORT_PYTHON, "onnxruntime.training")}
+BATCHES, ROWS, STEPS = 4, 8, 20
+pytestmark = pytest.mark.skipif(not ORT_PYTHON.exists(), reason="./dev test installs ORT Training")
+
+
+def run(side, *jobs):
+    python, package = PACKAGES[side]
+    command = [python, Path(__file__).with_name("ort_program.py"), package]
+    jobs = json.dumps(jobs, default=str)
+    output = subprocess.run(command, input=jobs, stdout=subprocess.PIPE, text=True, check=True)
+    return json.loads(output.stdout.splitlines()[-1])
+
+
+def cnn(activation=nn.ReLU):
+    return nn.Sequential(
+        *(nn.Conv2d(3, 8, 3, bias=False), nn.BatchNorm2d(8), activation(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(8, 8, 3, bias=False), nn.BatchNorm2d(8), activation()),
+        *(nn.Flatten(), nn.Linear(72, 4)),
+    )
+
+
+def model_and_inputs(name):
+    if name == "mlp":
+        return mlp(12, 32, 16, 4), [torch.randn(BATCHES, ROWS, 12)]
+    if name == "transformer":
+        sizes = {"hidden_size": 32, "num_attention_heads": 4, "intermediate_size": 64}
+        model = BertClassifier(vocab_size=50, num_hidden_layers=2, num_labels=4, **sizes)
+        ids = torch.randint(1, 50, (BATCHES, ROWS, 10))
+        return model, [ids, (torch.arange(10) < torch.randint(5, 11, (BATCHES, ROWS, 1))).long()]
+    return cnn(nn.Mish if name == "mish" else nn.ReLU), [torch.randn(BATCHES, ROWS, 3, 12, 12)]
+
+
+def prepare(name, folder):
+    """Writes the model and its data, and gives the module and the two halves of a job."""
+    torch.manual_seed(0)
+    model, inputs = model_and_inputs(name)
+    axes = {f"input{i}": {0: "batch"} for i in range(len(inputs))}
+    # ORT's gradient fails on the LayerNormalization of later opsets.
+    path = export(model, [x[0] for x in inputs], folder / "model.onnx", axes, opset_version=15)
+    np.savez(folder / "data.npz", *inputs, torch.randint(4, (BATCHES, ROWS)))
+    stored = [tensor.name for tensor in onnx.load(path).graph.initializer]
+    trained = [name for name in stored if name in dict(model.named_parameters())]
+    frozen = [name for name in stored if name not in trained]
+    return {"model": path, "trained": trained, "frozen": frozen}, {"data": folder / "data.npz"}
+
+
+def assert_same_curve(losses, expected):
+    assert not isinstance(losses, str), losses
+    np.testing.assert_allclose(losses, expected, rtol=2e-4)
+
+
+@pytest.mark.parametrize("name", ["mlp", "cnn", "transformer"])
+def test_curves_agree_and_files_cross_both_ways(name, tmp_path):
+    generating, training = prepare(name, tmp_path)
+
+    def job(side, start, end, **more):
+        return {**training, "folder": tmp_path / side, "steps": [start, end], **more}
+
+    curves = {}
+    for side in PACKAGES:
+        first_half = job(side, 0, STEPS // 2, save=tmp_path / f"{side}.ckpt")
+        generated, curves[side], _ = run(
+            side, {**generating, "folder": tmp_path / side}, job(side, 0, STEPS), first_half
+        )
+        assert generated is None
+    assert curves["ort"][STEPS - BATCHES] < curves["ort"][0]
+    assert_same_curve(curves["ours"], curves["ort"])
+
+    for side, other in [("ours", "ort"), ("ort", "ours")]:
+        second_half = job(side, STEPS // 2, STEPS, checkpoint=tmp_path / f"{other}.ckpt")
+        on_their_set, from_their_checkpoint = run(side, job(other, 0, STEPS), second_half)
+        assert_same_curve(on_their_set, curves["ort"])
+        assert_same_curve(from_their_checkpoint, curves["ort"][STEPS // 2 :])
+
+
+def test_ort_trains_our_artifacts_of_a_model_that_it_cannot_differentiate(tmp_path):
+    generating, training = prepare("mish", tmp_path)
+    job = {**training, "folder": tmp_path / "ours", "steps": [0, STEPS]}
+    _, ours = run("ours", {**generating, "folder": tmp_path / "ours"}, job)
+    refusal, theirs = run("ort", {**generating, "folder": tmp_path / "ort"}, job)
+    assert "gradient builder has not been registered" in refusal
+    assert ours[STEPS - BATCHES] < ours[0]
+    assert_same_curve(theirs, ours)
+
+
+def cut_branch(graph):
+    """Leaves out one of the two paths that meet in a sum of gradients."""
+    total = next(node for node in graph.node if node.op_type == "Sum")
+    total.input[0] = total.input[1]
+
+
+def skip_activation(graph):
+    """A straight-through estimator."""
+    node = next(node for node in graph.node if node.op_type == "TanhGrad")
+    node.CopyFrom(onnx.helper.make_node("Identity", node.input[:1], node.output))
+
+
+def zero_gradient(graph):
+    node = next(node for node in graph.node if node.op_type == "TanhGrad")
+    node.input[0] = node.input[1]
+
+
+def scale_seed(graph):
+    seed = next(t for t in graph.initializer if "loss" in t.name and t.name.endswith("_grad"))
+    seed.CopyFrom(onnx.numpy_helper.from_array(np.float32(128), seed.name))
+
+
+@pytest.fixture(scope="module")
+def transformer_set(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("transformer")
+    assert run("ort", {**prepare("transformer", folder)[0], "folder": folder / "ort"}) == [None]
+    return folder / "ort"
+
+
+@pytest.mark.parametrize(
+    ("edit", "remedy"),
+    [
+        (cut_branch, "stop_gradient="),
+        (zero_gradient, "stop_gradient="),
+        (scale_seed, "Scale the loss"),
+    ],
+)
+def test_a_backward_pass_that_was_edited_by_hand_is_refused(edit, remedy, transformer_set):
+    model = onnx.load(transformer_set / "training_model.onnx")
+    edit(model.graph)
+    state = api.CheckpointState.load_checkpoint(transformer_set / "checkpoint")
+    with pytest.raises(onnxtrain.Error, match=f"changed by hand.*{remedy}"):
+        api.Module(model, state)
