@@ -13,7 +13,9 @@ import numpy as np
 
 # ORT's package imports torch when it starts, though none of these modules use it.
 if sys.argv[1] != "onnxtrain":
-    sys.modules[sys.argv[1]] = importlib.util.module_from_spec(importlib.util.find_spec(sys.argv[1]))
+    sys.modules[sys.argv[1]] = importlib.util.module_from_spec(
+        importlib.util.find_spec(sys.argv[1])
+    )
 api, artifacts = (importlib.import_module(f"{sys.argv[1]}.{name}") for name in ("api", "artifacts"))
 
 

@@ -30,11 +30,16 @@ def run(side, *jobs):
 
 
 def cnn(activation=nn.ReLU):
-    return nn.Sequential(
+    """Unequal tensors, which the exporter does not merge."""
+    net = nn.Sequential(
         *(nn.Conv2d(3, 8, 3, bias=False), nn.BatchNorm2d(8), activation(), nn.MaxPool2d(2)),
         *(nn.Conv2d(8, 8, 3, bias=False), nn.BatchNorm2d(8), activation()),
         *(nn.Flatten(), nn.Linear(72, 4)),
     )
+    for norm in (net[1], net[5]):
+        for tensor in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
+            nn.init.uniform_(tensor, 0.5, 1)
+    return net
 
 
 def model_and_inputs(name):
@@ -45,11 +50,13 @@ def model_and_inputs(name):
         model = BertClassifier(vocab_size=50, num_hidden_layers=2, num_labels=4, **sizes)
         ids = torch.randint(1, 50, (BATCHES, ROWS, 10))
         return model, [ids, (torch.arange(10) < torch.randint(5, 11, (BATCHES, ROWS, 1))).long()]
-    return cnn(nn.Mish if name == "mish" else nn.ReLU), [torch.randn(BATCHES, ROWS, 3, 12, 12)]
+    # ORT trains BatchNorm either way, but cannot load the eval model of an export in training mode.
+    net = cnn(nn.Mish if name == "mish" else nn.ReLU).eval()
+    return net, [torch.randn(BATCHES, ROWS, 3, 12, 12)]
 
 
 def prepare(name, folder):
-    """Writes the model and its data, and gives the module and the two halves of a job."""
+    """Writes the model and its data, and gives what the two kinds of job need of them."""
     torch.manual_seed(0)
     model, inputs = model_and_inputs(name)
     axes = {f"input{i}": {0: "batch"} for i in range(len(inputs))}
@@ -63,7 +70,8 @@ def prepare(name, folder):
 
 
 def assert_same_curve(losses, expected):
-    assert not isinstance(losses, str), losses
+    for curve in (losses, expected):
+        assert not isinstance(curve, str), curve
     np.testing.assert_allclose(losses, expected, rtol=2e-4)
 
 
@@ -81,8 +89,8 @@ def test_curves_agree_and_files_cross_both_ways(name, tmp_path):
             side, {**generating, "folder": tmp_path / side}, job(side, 0, STEPS), first_half
         )
         assert generated is None
-    assert curves["ort"][STEPS - BATCHES] < curves["ort"][0]
     assert_same_curve(curves["ours"], curves["ort"])
+    assert curves["ort"][STEPS - BATCHES] < curves["ort"][0]
 
     for side, other in [("ours", "ort"), ("ort", "ours")]:
         second_half = job(side, STEPS // 2, STEPS, checkpoint=tmp_path / f"{other}.ckpt")
@@ -101,16 +109,25 @@ def test_ort_trains_our_artifacts_of_a_model_that_it_cannot_differentiate(tmp_pa
     assert_same_curve(theirs, ours)
 
 
+def test_a_set_whose_eval_model_ort_cannot_load_trains_here(tmp_path):
+    generating, training = prepare("cnn", tmp_path)
+    job = {**training, "folder": tmp_path / "plain", "steps": [0, STEPS]}
+    _, expected = run("ort", {**generating, "folder": job["folder"]}, job)
+
+    model = onnx.load(generating["model"])
+    for node in (node for node in model.graph.node if node.op_type == "BatchNormalization"):
+        next(a for a in node.attribute if a.name == "training_mode").i = 1
+        node.output.extend([f"{node.name}/mean", f"{node.name}/var"])
+    onnx.save(model, generating["model"])
+    job["folder"] = tmp_path / "training"
+    assert "eval_model.onnx failed" in run("ort", {**generating, "folder": job["folder"]}, job)[1]
+    assert_same_curve(run("ours", job)[0], expected)
+
+
 def cut_branch(graph):
     """Leaves out one of the two paths that meet in a sum of gradients."""
     total = next(node for node in graph.node if node.op_type == "Sum")
     total.input[0] = total.input[1]
-
-
-def skip_activation(graph):
-    """A straight-through estimator."""
-    node = next(node for node in graph.node if node.op_type == "TanhGrad")
-    node.CopyFrom(onnx.helper.make_node("Identity", node.input[:1], node.output))
 
 
 def zero_gradient(graph):
