@@ -260,7 +260,7 @@ def test_bad_batches_never_reach_the_weights():
     with pytest.raises(onnxtrain.Error, match="the last training step failed"):
         optimizer.step()
     assert np.isnan(module(x * np.nan, labels))
-    with pytest.raises(onnxtrain.Error, match="'w1'.*NaN"):
+    with pytest.raises(onnxtrain.Error, match=r"'w1'.*NaN"):
         optimizer.step()
     assert weights_of(state) == weights
 
@@ -279,11 +279,11 @@ def test_files_that_do_not_belong_together_are_named():
     open_chain()
     open_classifier(prefix="other_")
     state = api.CheckpointState.load_checkpoint("checkpoint")
-    with pytest.raises(onnxtrain.Error, match="'w1' is .* in .*other_training_model.onnx"):
+    with pytest.raises(onnxtrain.Error, match=r"'w1' is .* in .*other_training_model.onnx"):
         api.Module("other_training_model.onnx", state)
-    with pytest.raises(onnxtrain.Error, match="eval_model.onnx' is no training model"):
+    with pytest.raises(onnxtrain.Error, match=r"eval_model.onnx' is no training model"):
         api.Module("eval_model.onnx", state)
-    with pytest.raises(onnxtrain.Error, match="optimizer_model.onnx"):
+    with pytest.raises(onnxtrain.Error, match=r"optimizer_model.onnx"):
         api.Optimizer("eval_model.onnx", api.Module("training_model.onnx", state))
     with pytest.raises(onnxtrain.Error, match=r"'w1' is float32\[4, 5\], but was given"):
         state.parameters["w1"] = normal(5, 4)

@@ -51,7 +51,7 @@ def test_the_mlp_gives_the_known_losses_and_exports(read, tmp_path):
 
 def test_a_nominal_state_trains_once_it_is_filled():
     _, module, optimizer = open_mlp("nominal_checkpoint")
-    with pytest.raises(onnxtrain.Error, match="nominal.*flat buffer"):
+    with pytest.raises(onnxtrain.Error, match=r"nominal.*flat buffer"):
         module(*mlp_batch())
     module.copy_buffer_to_parameters(open_mlp()[1].get_contiguous_parameters(), False)
     assert_known_losses(module, optimizer)
