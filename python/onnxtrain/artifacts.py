@@ -74,7 +74,7 @@ def generate_artifacts(
         raise Error(
             "ort_format=True is not supported, since only ONNX Runtime writes .ort files. Leave it "
             "out, and then run `python -m onnxruntime.tools.convert_onnx_models_to_ort "
-            f"--optimization_style Fixed {shlex.quote(directory)}` "
+            f"{shlex.quote(directory)} --optimization_style Fixed` "
             "where onnxruntime-training is installed"
         )
     if unknown:

@@ -490,7 +490,7 @@ def test_the_options_reach_the_files():
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"ort_format": True}, Error, "python -m onnxruntime.tools.convert_onnx_models_to_ort"),
+        ({"ort_format": True}, Error, "python -m onnxruntime.tools.convert_onnx_models_to_ort . -"),
         ({"loss": "mse"}, Error, "'mse' cannot be loaded"),
         ({"loss": 1}, TypeError, "loss must be a LossType"),
         ({"loss": Classifier()}, TypeError, "must not be a TrainingBlock"),
