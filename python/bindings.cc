@@ -77,12 +77,26 @@ void bind_options(nb::module_& module) {
       .def(nb::init<std::string, std::optional<int64_t>, std::vector<double>, int64_t, double,
                     std::vector<double>>(),
            nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
+  nb::enum_<Precision>(module, "Precision")
+      .value("fp32", Precision::kFloat32)
+      .value("bf16", Precision::kBFloat16)
+      .value("fp16", Precision::kFloat16);
+  nb::class_<StepOptions>(module, "StepOptions")
+      .def(nb::init<>())
+      .def_rw("precision", &StepOptions::precision)
+      .def_rw("keep_float32", &StepOptions::keep_float32)
+      .def_rw("keep_16_bit", &StepOptions::keep_16_bit)
+      .def_rw("tanh_gelu", &StepOptions::tanh_gelu)
+      .def_rw("memory_limit", &StepOptions::memory_limit, nb::arg().none())
+      .def_rw("recompute", &StepOptions::recompute)
+      .def_rw("skip_padding", &StepOptions::skip_padding);
   using Patterns = std::vector<std::string>;
   nb::class_<TrainerOptions>(module, "TrainerOptions")
       .def(nb::init<Loss, Optimizer, std::string, std::optional<Patterns>, Patterns, uint64_t,
                     std::optional<int>>(),
            nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
            nb::arg().none())
+      .def_rw("step", &TrainerOptions::step)
       .def_rw("as_written", &TrainerOptions::as_written)
       .def_rw("padding_idx", &TrainerOptions::padding_idx)
       .def_rw("stop_gradient", &TrainerOptions::stop_gradient)

@@ -103,15 +103,17 @@ void bind_module(nb::module_& module) {
       .def_static(
           "open",
           [](nb::handle training, const CheckpointState& state, nb::handle eval,
-             std::optional<int> threads, std::vector<std::string> stop_gradient) {
+             std::optional<int> threads, std::vector<std::string> stop_gradient,
+             const StepOptions& step) {
             const Source training_model = source_of(training);
             const std::optional<Source> eval_model =
                 eval.is_none() ? std::nullopt : std::optional(source_of(eval));
             return without_gil([&] {
-              return Module(training_model, state, eval_model, {threads, std::move(stop_gradient)});
+              return Module(training_model, state, eval_model,
+                            {threads, std::move(stop_gradient), step});
             });
           },
-          nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg())
+          nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg())
       .def("train_step", take_step<&Module::train_step>)
       .def("eval_step", take_step<&Module::eval_step>)
       .def("lazy_reset_grad", &Module::lazy_reset_grad, WithoutGil())

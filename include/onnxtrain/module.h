@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "onnxtrain/checkpoint_state.h"
+#include "onnxtrain/step_options.h"
 
 // Trains the artifacts of ONNX Runtime Training, a step at a time. Copies of each object share it.
 namespace onnxtrain {
@@ -16,6 +17,7 @@ struct ModuleOptions {
   std::optional<int> threads{};
   /// Values in the graph through which no gradient flows.
   std::vector<std::string> stop_gradient{};
+  StepOptions step{};
 };
 
 class ONNXTRAIN_API Module {

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "onnxtrain/arrays.h"
+#include "onnxtrain/step_options.h"
 
 namespace onnxtrain {
 
@@ -63,6 +64,7 @@ struct TrainerOptions {
   uint64_t seed = 0;
   /// By default, as many as the process may use.
   std::optional<int> threads{};
+  StepOptions step{};
 
   /// Repairs to leave out, by the names that `inspect` gives them.
   std::vector<std::string> as_written{};

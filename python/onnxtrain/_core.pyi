@@ -50,7 +50,22 @@ class Loss:
         /,
     ) -> None: ...
 
+class Precision(enum.Enum):
+    fp32 = 0
+    bf16 = 1
+    fp16 = 2
+
+class StepOptions:
+    precision: Precision
+    keep_float32: list[str]
+    keep_16_bit: list[str]
+    tanh_gelu: bool
+    memory_limit: int | None
+    recompute: list[str]
+    skip_padding: bool
+
 class TrainerOptions:
+    step: StepOptions
     as_written: list[str]
     padding_idx: dict[str, int]
     stop_gradient: list[str]
@@ -201,6 +216,7 @@ class Module:
         eval: _Path | bytes | None,
         threads: int | None,
         stop_gradient: Sequence[str],
+        step: StepOptions,
         /,
     ) -> Module: ...
     def train_step(self, inputs: _Ordered, /) -> list[NDArray[Any]]: ...

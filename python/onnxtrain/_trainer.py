@@ -3,16 +3,20 @@
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple
-from typing import Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from onnxtrain import _core, optim
 from onnxtrain._core import Error, Profile
+from onnxtrain._step_options import Patterns, StepKeywords, pattern_list, step_options
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 class _ModelProto(Protocol):
@@ -20,7 +24,6 @@ class _ModelProto(Protocol):
 
 
 FilePath: TypeAlias = str | os.PathLike[str]
-Patterns: TypeAlias = str | Iterable[str]
 Data: TypeAlias = FilePath | Sequence[Any] | Mapping[str, Any]
 
 
@@ -50,6 +53,7 @@ class Trainer:
         stop_gradient: Names of values in the graph through which no gradient flows.
         eval_layers: Patterns for Dropout and BatchNorm nodes or modules that never train.
         unbiased_variance: For BatchNorm's running variance. By default, if PyTorch wrote the file.
+        step: `precision`, `memory_limit`, `recompute` and the like. See docs/big-models.md.
 
     A batch is the model's inputs in order and then the target, or the same by name, with the
     target called `target`, `labels` or `y`. Bad input raises `Error` and changes nothing.
@@ -76,6 +80,7 @@ class Trainer:
         stop_gradient: Patterns = (),
         eval_layers: Patterns = (),
         unbiased_variance: bool | None = None,
+        **step: "Unpack[StepKeywords]",
     ) -> None:
         if not isinstance(loss, str):
             raise TypeError(f"loss must be a name such as 'cross_entropy', not {loss!r}")
@@ -90,17 +95,18 @@ class Trainer:
             ),
             _native_optimizer(optim.AdamW() if optimizer is None else optimizer),
             output or "",
-            None if trainable is None else _patterns(trainable),
-            _patterns(frozen or []),
+            None if trainable is None else pattern_list(trainable),
+            pattern_list(frozen or []),
             int(seed) % 2**64,
             threads,
         )
         if not isinstance(padding_idx, Mapping | None):
             raise TypeError("padding_idx must map names to rows, as {'*embed*': 0} does")
-        options.as_written = _patterns(as_written)
+        options.step = step_options(**step)
+        options.as_written = pattern_list(as_written)
         options.padding_idx = dict(padding_idx or {})
-        options.stop_gradient = _patterns(stop_gradient)
-        options.eval_layers = _patterns(eval_layers)
+        options.stop_gradient = pattern_list(stop_gradient)
+        options.eval_layers = pattern_list(eval_layers)
         options.unbiased_variance = unbiased_variance
         self._native = _open(model, options)
         for message in self._native.warnings():
@@ -230,10 +236,6 @@ def _native_optimizer(optimizer: object) -> _core.AdamW | _core.SGD:
     if isinstance(optimizer, optim.SGD):
         return _core.SGD(*astuple(optimizer))
     raise TypeError(f"optimizer must be onnxtrain.optim.AdamW() or SGD(), not {optimizer!r}")
-
-
-def _patterns(patterns: Patterns) -> list[str]:
-    return [patterns] if isinstance(patterns, str) else list(patterns)
 
 
 def _numbers(values: ArrayLike | None) -> list[float]:

@@ -1,12 +1,15 @@
 """Trains the artifacts of ONNX Runtime Training, with the API of `onnxruntime.training.api`."""
 
 import os
-from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from onnxtrain import _core
 from onnxtrain._checkpoint_state import CheckpointState, Parameter, Source, as_source
 from onnxtrain._ort_types import OrtValue, SessionOptions, as_array, is_ort_value, require_cpu
+from onnxtrain._step_options import Patterns, StepKeywords, pattern_list, step_options
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 __all__ = [
     "CheckpointState",
@@ -29,6 +32,7 @@ class Module:
         device: Only "cpu".
         session_options: Ours or ONNX Runtime's. `intra_op_num_threads` sets the threads.
         stop_gradient: Names of values in the graph through which no gradient flows.
+        step: `precision`, `memory_limit`, `recompute` and the like, as for Trainer.
     """
 
     def __init__(
@@ -39,7 +43,8 @@ class Module:
         device: str = "cpu",
         session_options: SessionOptions | None = None,
         *,
-        stop_gradient: str | Iterable[str] = (),
+        stop_gradient: Patterns = (),
+        **step: "Unpack[StepKeywords]",
     ) -> None:
         require_cpu(device)
         if not isinstance(state, CheckpointState):
@@ -51,7 +56,8 @@ class Module:
             state._native,
             None if eval_model_uri is None else as_source(eval_model_uri),
             (session_options.intra_op_num_threads if session_options else 0) or None,
-            _names(stop_gradient),
+            pattern_list(stop_gradient),
+            step_options(**step),
         )
 
     def __call__(self, *user_inputs: Any) -> Any:
@@ -95,10 +101,10 @@ class Module:
         self._native.set_parameters(as_array(buffer), trainable_only)
 
     def export_model_for_inferencing(
-        self, inference_model_uri: str | os.PathLike[str], graph_output_names: str | Iterable[str]
+        self, inference_model_uri: str | os.PathLike[str], graph_output_names: Patterns
     ) -> None:
         """Writes the part of the eval model that computes these values, with the weights."""
-        self._native.export(inference_model_uri, _names(graph_output_names))
+        self._native.export(inference_model_uri, pattern_list(graph_output_names))
 
 
 class Optimizer:
@@ -131,7 +137,3 @@ class LinearLRScheduler:
     def step(self) -> None:
         """Call it after each of the optimizer's steps."""
         self._native.step()
-
-
-def _names(names: str | Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from onnxtrain import _core
 from onnxtrain._core import Error
-from onnxtrain._trainer import FilePath, _ModelProto, _patterns
+from onnxtrain._step_options import pattern_list
+from onnxtrain._trainer import FilePath, _ModelProto
 from onnxtrain.custom_ops import register_custom_ops_library
 
 if TYPE_CHECKING:
@@ -111,4 +112,4 @@ def _generate(
 
 
 def _names(names: Iterable[str] | None) -> list[str]:
-    return [] if names is None else _patterns(names)
+    return [] if names is None else pattern_list(names)

@@ -2,15 +2,17 @@
 
 #include <memory>
 
+#include "onnxtrain/step_options.h"
 #include "runtime/schedule.h"
 
 namespace onnxtrain {
 
 // Readies a traced forward graph for `differentiate`.
-std::unique_ptr<Graph> prepare_for_gradient(const Graph& graph);
+std::unique_ptr<Graph> prepare_for_gradient(const Graph& graph, const StepOptions& options = {});
 
 // Takes a whole step through the remaining passes. The result serves any sizes that its guards
 // allow.
-std::shared_ptr<const Schedule> compile(const Graph& graph, const Target& target);
+std::shared_ptr<const Schedule> compile(const Graph& graph, const Target& target,
+                                        const StepOptions& options = {});
 
 }  // namespace onnxtrain

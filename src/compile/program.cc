@@ -88,7 +88,7 @@ Plan Program::make_plan(std::span<const Tensor> data, Arguments arguments, const
                       fact->second.shape() == hints(value.shape());
     return fits ? fact->second : evaluator(value);
   };
-  schedules_.push_front(compile(*tracer_(data, peek), backend_));
+  schedules_.push_front(compile(*tracer_(data, peek), backend_, options_));
   ++trace_count_;
   if (schedules_.size() > kMostSchedules) schedules_.pop_back();
   return {schedules_.front(), Binding(), backend_};

@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 
+#include "onnxtrain/step_options.h"
 #include "runtime/plan.h"
 
 namespace onnxtrain {
@@ -21,7 +22,8 @@ class Program {
   // The first element of each of the graph's inputs.
   using Arguments = std::span<void* const>;
 
-  Program(Tracer tracer, Backend& backend) : tracer_(std::move(tracer)), backend_(backend) {}
+  Program(Tracer tracer, Backend& backend, StepOptions options = {})
+      : tracer_(std::move(tracer)), backend_(backend), options_(std::move(options)) {}
 
   const Plan& run(std::span<const Tensor> data, Arguments arguments, Arena& arena,
                   KernelObserver* observer = nullptr);
@@ -45,6 +47,7 @@ class Program {
 
   Tracer tracer_;
   Backend& backend_;
+  StepOptions options_;
   // Most recently used first.
   std::list<std::shared_ptr<const Schedule>> schedules_;
   std::list<SizedPlan> plans_;

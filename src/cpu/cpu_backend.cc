@@ -47,6 +47,16 @@ class CpuBackend final : public Backend {
            rule->may_overwrite(node, output, input);
   }
 
+  bool reads_16_bits(const Node& node, int input) const override {
+    const KernelRule* rule = rule_for(node);
+    return rule != nullptr && rule->reads_16_bits != nullptr && rule->reads_16_bits(node, input);
+  }
+
+  bool writes_16_bits(const Node& node, int output) const override {
+    const KernelRule* rule = rule_for(node);
+    return rule != nullptr && rule->writes_16_bits != nullptr && rule->writes_16_bits(node, output);
+  }
+
   Streaming streaming(const Node& node) const override {
     const KernelRule* rule = rule_for(node);
     return rule != nullptr && rule->streaming != nullptr ? rule->streaming(node) : Streaming::kNone;
@@ -80,7 +90,10 @@ const KernelRule* rule_for(const Node& node) {
   const auto found = by_op.find(node.op);
   if (found == by_op.end()) return nullptr;
   const KernelRule* rule = found->second;
-  return rule->any_dtype || node.inputs[0].dtype() == DType::kFloat32 ? rule : nullptr;
+  if (rule->any_dtype) return rule;
+  const DType first = node.inputs[0].dtype();
+  return first == DType::kFloat32 || (is_half(first) && rule->reads_16_bits != nullptr) ? rule
+                                                                                        : nullptr;
 }
 
 bool add_kernels(std::initializer_list<KernelRule> rules) {

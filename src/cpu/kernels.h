@@ -20,6 +20,9 @@ struct KernelRule {
   // For a kernel that can be part of a pipeline.
   Streaming (*streaming)(const Node& node) = nullptr;
   std::shared_ptr<const Stage> (*make_stage)(const Signature& signature) = nullptr;
+  // Which of its float32 arrays may be held in 16 bits instead.
+  bool (*reads_16_bits)(const Node& node, int input) = nullptr;
+  bool (*writes_16_bits)(const Node& node, int output) = nullptr;
 };
 
 // Adds rules to the back end's table. Call it to initialise a constant at namespace scope.

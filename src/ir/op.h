@@ -102,6 +102,9 @@ struct Op {
   // For a view: it needs a dense input, and shows all of it in the same order.
   bool keeps_order = false;
 
+  // For an op made of matrix products: a kernel may round their operands to `attrs.dtype`.
+  bool rounds_operands = false;
+
   // For an op made of matrix products: its floating-point operations. Any other op counts one for
   // each element of its first output.
   double (*flops)(const Signature& signature) = nullptr;

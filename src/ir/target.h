@@ -25,6 +25,10 @@ class Target {
   // Whether an output may take the place of a dense input of the same size that nothing else needs.
   virtual bool may_overwrite(const Node& node, int output, int input) const = 0;
 
+  // Whether the kernel can convert this float32 array from or to 16 bits as it goes.
+  virtual bool reads_16_bits(const Node& node, int input) const = 0;
+  virtual bool writes_16_bits(const Node& node, int output) const = 0;
+
   virtual Streaming streaming(const Node& node) const = 0;
 };
 

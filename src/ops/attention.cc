@@ -166,6 +166,7 @@ const Op& kAttention = define({
     .infer = infer_attention,
     .gradient = attention_gradient,
     .decompose = decompose_attention,
+    .rounds_operands = true,
     .flops = [](const Signature& signature) { return attention_flops(signature, 1, 1); },
     .example = [](Sampler& s) -> Values {
       const AttentionSample sample(s);
@@ -177,6 +178,7 @@ const Op& kAttentionGrad = define({
     .name = "attention_grad",
     .infer = infer_attention_grad,
     .decompose = decompose_attention_grad,
+    .rounds_operands = true,
     .flops = [](const Signature& signature) { return attention_flops(signature, 3, 2); },
     .example =
         [](Sampler& s) {

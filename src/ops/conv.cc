@@ -142,6 +142,7 @@ const Op& kConv = define({
         },
     .evaluate = evaluate_conv,
     .simplify = pad_lines,
+    .rounds_operands = true,
     .flops = [](const Signature& s) { return conv_flops(s.inputs[1], s.outputs[0]); },
     .example = [](Sampler& s) -> Values {
       const ConvSample sample(s);
@@ -170,6 +171,7 @@ const Op& kConvInputGrad = define({
               conv_weight_grad(backward.gradient(), backward.input(0), window)};
     },
     .evaluate = evaluate_input_grad,
+    .rounds_operands = true,
     .flops = [](const Signature& s) { return conv_flops(s.inputs[1], s.inputs[0]); },
     .example = [](Sampler& s) -> Values {
       const ConvSample sample(s);
@@ -189,6 +191,7 @@ const Op& kConvWeightGrad = define({
               conv(backward.input(0), backward.gradient(), {}, window)};
     },
     .evaluate = evaluate_weight_grad,
+    .rounds_operands = true,
     .flops = [](const Signature& s) { return conv_flops(s.outputs[0], s.inputs[1]); },
     .example = [](Sampler& s) -> Values {
       const ConvSample sample(s);

@@ -98,6 +98,7 @@ const Op& kMatMul = define({
           visit_number(signature.outputs[0].dtype,
                        [&]<class T>(T) { multiply<T>(signature, buffers); });
         },
+    .rounds_operands = true,
     .flops =
         [](const Signature& signature) {
           return product_flops(signature.outputs[0].size(), signature.inputs[0].shape.back());

@@ -217,6 +217,7 @@ const Op& kRecurrence = define({
     .infer = infer_recurrence,
     .gradient = recurrence_gradient,
     .decompose = [](const Values& inputs, const Attrs& attrs) { return unroll(inputs, attrs, {}); },
+    .rounds_operands = true,
     .flops = recurrence_flops,
     .example = [](Sampler& s) -> Values {
       const auto [attrs, steps, batch, width, weights, active] = RecurrenceSample(s);
@@ -231,6 +232,7 @@ const Op& kRecurrenceGrad = define({
     .name = "recurrence_grad",
     .infer = infer_recurrence_grad,
     .decompose = unroll_backward,
+    .rounds_operands = true,
     .flops = recurrence_flops,
     .example =
         [](Sampler& s) {

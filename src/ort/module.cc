@@ -14,10 +14,13 @@ using Gradients = ModuleGraph::Gradients;
 
 std::atomic<uint64_t> next_seed = 0;
 
-Program::Tracer tracer_of(const ModuleGraph& graph, Gradients gradients) {
-  return [&graph, gradients](std::span<const Tensor> data, const Peek& peek) {
-    return graph.trace(gradients, data, peek);
-  };
+Program program_of(Module::Impl& module, Gradients gradients, const StepOptions& options) {
+  return {[&module, gradients, options](std::span<const Tensor> data, const Peek& peek) {
+            const bool trains = gradients != Gradients::kNone;
+            return (trains ? module.training : module.require_eval())
+                .trace(gradients, options, data, peek);
+          },
+          *module.backend, options};
 }
 
 std::vector<SharedParameter*> flat_parameters(const ModuleGraph& graph, bool trainable_only) {
@@ -37,13 +40,9 @@ Module::Impl::Impl(Model training_model, std::optional<Model> eval_model,
       training(std::move(training_model), /*trains=*/true, *state, options.stop_gradient),
       backend(cpu::make_backend(options.threads.value_or(available_threads()))),
       arena(*backend),
-      replacing(tracer_of(training, Gradients::kReplace), *backend),
-      adding(tracer_of(training, Gradients::kAdd), *backend),
-      evaluating(
-          [this](std::span<const Tensor> data, const Peek& peek) {
-            return require_eval().trace(Gradients::kNone, data, peek);
-          },
-          *backend),
+      replacing(program_of(*this, Gradients::kReplace, options.step)),
+      adding(program_of(*this, Gradients::kAdd, options.step)),
+      evaluating(program_of(*this, Gradients::kNone, options.step)),
       seed(next_seed) {
   if (eval_model) eval.emplace(*std::move(eval_model), /*trains=*/false, *state, Names());
   training.prepare_state(*state);

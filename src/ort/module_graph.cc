@@ -244,8 +244,8 @@ void ModuleGraph::trace_forward(Graph& graph, std::span<const Tensor> data,
   }
 }
 
-std::unique_ptr<Graph> ModuleGraph::trace(Gradients gradients, std::span<const Tensor> data,
-                                          const Peek& peek) const {
+std::unique_ptr<Graph> ModuleGraph::trace(Gradients gradients, const StepOptions& options,
+                                          std::span<const Tensor> data, const Peek& peek) const {
   Graph traced;
   traced.peek = peek;
   std::vector<size_t> changed;
@@ -254,7 +254,7 @@ std::unique_ptr<Graph> ModuleGraph::trace(Gradients gradients, std::span<const T
   } catch (const Error& error) {
     fail("{} cannot run on this data: {}", model_.label, error.what());
   }
-  std::unique_ptr<Graph> graph = prepare_for_gradient(traced);
+  std::unique_ptr<Graph> graph = prepare_for_gradient(traced, options);
   const Values& inputs = graph->inputs();
   for (size_t i = 0; i < changed.size(); ++i)
     graph->updates.push_back({inputs[changed[i]], graph->outputs[output_names_.size() + i]});

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "onnx/amendments.h"
+#include "onnxtrain/step_options.h"
 #include "ort/shared_state.h"
 
 namespace onnxtrain {
@@ -29,8 +30,8 @@ class ModuleGraph {
   std::vector<Tensor> checked(std::span<const Tensor> inputs) const;
   // The first element of each input of `trace`.
   std::vector<void*> arguments(std::span<const Tensor> data, int64_t* random_key) const;
-  std::unique_ptr<Graph> trace(Gradients gradients, std::span<const Tensor> data,
-                               const Peek& peek) const;
+  std::unique_ptr<Graph> trace(Gradients gradients, const StepOptions& options,
+                               std::span<const Tensor> data, const Peek& peek) const;
 
  private:
   void sort_inputs(SharedState& state, const std::set<std::string>& hidden);

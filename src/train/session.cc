@@ -56,7 +56,7 @@ Session::Session(Model model, TrainerOptions options)
           return trace_step(static_cast<StepKind>(kind), setup_, options_, inputs_, state_, data,
                             peek);
         },
-        *backend_);
+        *backend_, options_.step);
   }
   arguments_.resize(setup_.inputs.size() + size_t{is_built_in(options_.loss)});
   arguments_.insert(arguments_.end(), {&scalars_.random_key, &scalars_.step, &scalars_.rate});

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace onnxtrain {
+
+enum class Precision : uint8_t { kFloat32, kBFloat16, kFloat16 };
+
+/// How a step is computed. A Trainer and a Module take the same.
+struct StepOptions {
+  /// Of matrix operands and saved activations.
+  Precision precision = Precision::kFloat32;
+  /// Op types, or patterns for node names, that stay in float32 unless `keep_16_bit` has them too.
+  std::vector<std::string> keep_float32{};
+  std::vector<std::string> keep_16_bit{};
+  /// Computes each GELU by its tanh approximation.
+  bool tanh_gelu = false;
+
+  /// In bytes.
+  std::optional<int64_t> memory_limit{};
+  /// What the backward pass computes again instead of keeping it.
+  std::vector<std::string> recompute{};
+
+  /// Leaves out ignored labels and padded tokens, where that cannot change the result.
+  bool skip_padding = true;
+};
+
+}  // namespace onnxtrain
