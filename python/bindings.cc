@@ -90,6 +90,7 @@ void bind_options(nb::module_& module) {
       .def_rw("memory_limit", &StepOptions::memory_limit, nb::arg().none())
       .def_rw("recompute", &StepOptions::recompute)
       .def_rw("skip_padding", &StepOptions::skip_padding);
+  module.def("parse_bytes", parse_bytes);
   using Patterns = std::vector<std::string>;
   nb::class_<TrainerOptions>(module, "TrainerOptions")
       .def(nb::init<Loss, Optimizer, std::string, std::optional<Patterns>, Patterns, uint64_t,

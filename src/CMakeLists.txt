@@ -38,6 +38,7 @@ target_include_directories(onnxtrain PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_features(onnxtrain PUBLIC cxx_std_20)
 
-add_executable(onnxtrain_command cli/artifacts.cc cli/main.cc)
+file(GLOB cli CONFIGURE_DEPENDS cli/*.cc)
+add_executable(onnxtrain_command ${cli})
 target_link_libraries(onnxtrain_command PRIVATE onnxtrain CLI11::CLI11)
 set_target_properties(onnxtrain_command PROPERTIES OUTPUT_NAME onnxtrain)

@@ -39,6 +39,7 @@ struct SGD {
   double weight_decay = 0;
   bool nesterov = false;
   bool maximize = false;
+  Precision moments = Precision::kFloat32;  ///< Or kBFloat16, which is rounded at random.
 };
 
 /// As torch.optim.AdamW.
@@ -49,6 +50,7 @@ struct AdamW {
   double weight_decay = 1e-2;
   bool amsgrad = false;
   bool maximize = false;
+  Precision moments = Precision::kFloat32;  ///< Or kBFloat16, which is rounded at random.
 };
 
 using Optimizer = std::variant<AdamW, SGD>;
@@ -110,6 +112,8 @@ struct EpochRecord {
   Metrics training{};
   std::optional<Metrics> validation{};
   double seconds = 0;
+  int64_t skipped_steps = 0;           ///< Because their scaled gradients overflowed.
+  std::optional<double> loss_scale{};  ///< At the epoch's end, if there is a scaler.
 };
 
 }  // namespace onnxtrain

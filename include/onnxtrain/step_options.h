@@ -3,7 +3,11 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
+
+#include "onnxtrain/error.h"
+#include "onnxtrain/loss_scaler.h"
 
 namespace onnxtrain {
 
@@ -18,8 +22,10 @@ struct StepOptions {
   std::vector<std::string> keep_16_bit{};
   /// Computes each GELU by its tanh approximation.
   bool tanh_gelu = false;
+  /// Without one, kFloat16 gets a dynamic scaler with the default settings.
+  std::optional<LossScaler> loss_scaler{};
 
-  /// In bytes.
+  /// In bytes. See `parse_bytes`.
   std::optional<int64_t> memory_limit{};
   /// What the backward pass computes again instead of keeping it.
   std::vector<std::string> recompute{};
@@ -27,5 +33,9 @@ struct StepOptions {
   /// Leaves out ignored labels and padded tokens, where that cannot change the result.
   bool skip_padding = true;
 };
+
+/// Reads "600MB", "1.5 GiB" or a plain number of bytes. KB to TB are powers of 1000, and KiB to TiB
+/// of 1024.
+ONNXTRAIN_API int64_t parse_bytes(std::string_view size);
 
 }  // namespace onnxtrain

@@ -55,6 +55,8 @@ class Precision(enum.Enum):
     bf16 = 1
     fp16 = 2
 
+def parse_bytes(size: str, /) -> int: ...
+
 class StepOptions:
     precision: Precision
     keep_float32: list[str]

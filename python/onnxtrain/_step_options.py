@@ -17,7 +17,7 @@ class StepKeywords(TypedDict, total=False):
     keep_float32: Patterns
     keep_16_bit: Patterns
     tanh_gelu: bool
-    memory_limit: int | None
+    memory_limit: int | str | None
     recompute: Patterns
     skip_padding: bool
 
@@ -37,7 +37,8 @@ def step_options(**given: "Unpack[StepKeywords]") -> _core.StepOptions:
     options.keep_float32 = pattern_list(given.get("keep_float32", ()))
     options.keep_16_bit = pattern_list(given.get("keep_16_bit", ()))
     options.tanh_gelu = bool(given.get("tanh_gelu", False))
-    options.memory_limit = given.get("memory_limit")
+    if (limit := given.get("memory_limit")) is not None:
+        options.memory_limit = _core.parse_bytes(str(limit))
     options.recompute = pattern_list(given.get("recompute", ()))
     options.skip_padding = bool(given.get("skip_padding", True))
     return options

@@ -38,6 +38,7 @@ class OptionReader {
   using Value = OnnxtrainOptions::Value;
 
   [[noreturn]] void refuse(const std::string& expected) const;
+  void assign(const Value& value, Value& field) const { field = value; }
   void assign(const Value& value, int64_t& field) const;
   void assign(const Value& value, int& field) const;
   void assign(const Value& value, uint64_t& field) const;

@@ -2,6 +2,7 @@
 
 #include "capi/options.h"
 #include "capi/state.h"
+#include "capi/step_options.h"
 #include "onnxtrain/module.h"
 
 using namespace onnxtrain;
@@ -21,6 +22,7 @@ OnnxtrainSession* create(const CheckpointState& state, const Source& training,
   OptionReader reader(given, "a session");
   ModuleOptions options;
   reader.read("threads", options.threads);
+  options.step = read_step_options(reader);
   reader.read("stop_gradient", options.stop_gradient);
   reader.finish();
   OnnxtrainSession session{Module(training, state, eval, options)};

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "capi/options.h"
+#include "capi/step_options.h"
 
 using namespace onnxtrain;
 using namespace onnxtrain::capi;
@@ -74,6 +75,7 @@ TrainerOptions trainer_options(const OnnxtrainOptions* given) {
   reader.read("frozen", options.frozen);
   reader.read("seed", options.seed);
   reader.read("threads", options.threads);
+  options.step = read_step_options(reader);
   reader.read("as_written", options.as_written);
   options.padding_idx = read_padding(reader);
   reader.read("stop_gradient", options.stop_gradient);

@@ -4,6 +4,7 @@
 
 #include "artifacts.h"
 #include "onnxtrain/onnxtrain.h"
+#include "step_flags.h"
 
 namespace {
 
@@ -82,6 +83,7 @@ void add_model_flags(CLI::App& command, Flags& flags) {
            "Keep the matching Dropout and BatchNormalization in evaluation mode");
   command.add_option("--unbiased-variance", flags.trainer.unbiased_variance,
                      "For running variances: true or false. By default, true for PyTorch's files");
+  add_step_flags(command, flags.trainer.step);
 }
 
 void add_loss_flags(CLI::App& command, onnxtrain::Loss& loss) {

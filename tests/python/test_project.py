@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 LAYERS = ["base", "ir", "ops", "transform", "runtime", "cpu", "onnx", "compile", "train", "ort"]
-BASE_NAMES = ["custom_ops", "error", "source", "step_options", "tensor"]
+BASE_NAMES = ["custom_ops", "error", "loss_scaler", "source", "step_options", "tensor"]
 BASE_HEADERS = {f"onnxtrain/{name}.h" for name in BASE_NAMES}
 
 
