@@ -2,8 +2,19 @@
 
 #include "ir/op.h"
 #include "transform/passes.h"
+#include "transform/precision.h"
 
 namespace onnxtrain {
+namespace {
+
+std::optional<MixedPrecision> mixed_precision(const StepOptions& options) {
+  if (options.precision == Precision::kFloat32) return std::nullopt;
+  return MixedPrecision{
+      options.precision == Precision::kFloat16 ? DType::kFloat16 : DType::kBFloat16,
+      {options.keep_float32.begin(), options.keep_float32.end()}};
+}
+
+}  // namespace
 
 std::unique_ptr<Graph> prepare_for_gradient(const Graph& graph, const StepOptions& options) {
   return decompose(*drop_unused_rows(*recognize(graph)),
@@ -14,9 +25,12 @@ std::shared_ptr<const Schedule> compile(const Graph& graph, const Target& target
                                         const StepOptions& options) {
   std::unique_ptr<Graph> step =
       decompose(graph, [&](const Node& node) { return !target.has_kernel(node); });
+  const std::optional<MixedPrecision> precision = mixed_precision(options);
+  if (precision) step = round_operands(*step, *precision);
   step = place_copies(*fuse(*recompute(*step)), target);
   step = postpone_gradients(*form_pipelines(*step, target));
   verify(*step);
+  if (precision) step = store_in_16_bits(*step, target, *precision);
   return std::make_shared<const Schedule>(std::move(step), target);
 }
 

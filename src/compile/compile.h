@@ -11,7 +11,7 @@ namespace onnxtrain {
 std::unique_ptr<Graph> prepare_for_gradient(const Graph& graph, const StepOptions& options = {});
 
 // Takes a whole step through the remaining passes. The result serves any sizes that its guards
-// allow.
+// allow. Here `keep_float32` holds origins, as `with_kept_nodes` leaves it.
 std::shared_ptr<const Schedule> compile(const Graph& graph, const Target& target,
                                         const StepOptions& options = {});
 

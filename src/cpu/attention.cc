@@ -15,13 +15,12 @@ using enum ops::AttentionInput;
 // Deep enough for the keys' and values' gradients, and short enough to follow a causal mask.
 constexpr int64_t kMostRows = 66;
 
-Matrix transposed(Matrix x) { return {x.data, x.column_stride, x.row_stride}; }
-
 // What does not change from one run to the next.
 struct Sizes {
   ops::AttentionSettings settings;
   std::vector<Layout> inputs;
   int64_t all_queries;  // As dropout counts them.
+  DType precision, result;
   int64_t heads = inputs[kQueries].shape[1];
   int64_t queries = inputs[kQueries].shape[2];
   int64_t width = inputs[kQueries].shape[3];
@@ -31,19 +30,20 @@ struct Sizes {
   int64_t score_stride = padded_floats(keys + 1);
 
   // Named for what is packed.
-  PackedProduct keys_across{width, keys};
-  PackedProduct values_across{value_width, keys};
-  PackedProduct keys_down{keys, width};
-  PackedProduct values_down{keys, value_width};
-  PackedProduct widest_block{kMostRows, std::max(width, value_width)};
+  PackedProduct keys_across{width, keys, matrix_loops(precision)};
+  PackedProduct values_across{value_width, keys, matrix_loops(precision)};
+  PackedProduct keys_down{keys, width, matrix_loops(precision)};
+  PackedProduct values_down{keys, value_width, matrix_loops(precision)};
+  PackedProduct widest_block{kMostRows, std::max(width, value_width), matrix_loops(precision)};
 
   const AttentionLoops* loops = &attention_loops();
+  const HalfLoops* half = &half_loops(precision);
 };
 
 // Where a thread's arrays start in its own floats.
 struct Places {
   int64_t end = 0;
-  int64_t scores, rows, keys_across, values, scores_grad, keys_down, block;
+  int64_t scores, rows, keys_across, values, scores_grad, keys_down, block, unrounded;
 
   Places(const Sizes& sizes, bool backward)
       : scores(take(kMostRows * sizes.score_stride)),
@@ -52,7 +52,8 @@ struct Places {
         values(take((backward ? sizes.values_across : sizes.values_down).packed_floats())),
         scores_grad(take(backward ? kMostRows * sizes.score_stride : 0)),
         keys_down(take(backward ? sizes.keys_down.packed_floats() : 0)),
-        block(take(backward ? sizes.widest_block.packed_floats() : 0)) {}
+        block(take(backward ? sizes.widest_block.packed_floats() : 0)),
+        unrounded(take(is_half(sizes.result) ? padded_floats(kMostRows * sizes.value_width) : 0)) {}
 
   int64_t take(int64_t floats) { return std::exchange(end, end + floats); }
 };
@@ -87,17 +88,20 @@ class Head {
     for (int which = 0; which <= (backward ? kValues : 0); ++which) {
       const int64_t length = sizes_.inputs[which].shape[2];
       const int64_t width = backward ? sizes_.inputs[which].shape[3] : sizes_.value_width;
-      ahead_->add(region_of(output(which, length, width).matrix(), {0, length}, {0, width}));
+      ahead_->add(region_of(stored_output(which, length, width), {0, length}, {0, width}));
     }
     ahead_->spread_over(time);
   }
 
   void forward() const {
-    pack_keys(sizes_.keys_across, transposed(input(kKeys)), places_.keys_across);
+    pack_keys(sizes_.keys_across, input(kKeys).transposed(), places_.keys_across);
     sizes_.values_down.pack(input(kValues), floats_ + places_.values);
     for_each_block([&](const Block& block) {
       exponentiate_scores(block);
-      const RowSpan y = output(0, sizes_.queries, sizes_.value_width).from(block.first);
+      const int64_t width = sizes_.value_width;
+      const Matrix stored = stored_output(0, sizes_.queries, width).from(block.first, 0);
+      const RowSpan y = stored.is_half ? RowSpan{floats_ + places_.unrounded, width}
+                                       : output(0, sizes_.queries, width).from(block.first);
       sizes_.values_down.multiply({.a = scores().matrix(),
                                    .rows = block.rows,
                                    .packed = floats_ + places_.values,
@@ -106,15 +110,17 @@ class Head {
                                    .ahead = ahead_});
       // The output is narrower than the scores, so it is what gets normalised.
       for (int64_t row = 0; row < block.rows; ++row) {
-        sizes_.loops->scale(y[row], per_query(2, block)[row] * dropout_gain(), sizes_.value_width);
+        sizes_.loops->scale(y[row], per_query(2, block)[row] * dropout_gain(), width);
+        if (stored.is_half)
+          sizes_.half->narrow(y[row], const_cast<float*>(stored.from(row, 0).data), width);
       }
     });
   }
 
   void backward() const {
-    pack_keys(sizes_.keys_across, transposed(input(kKeys)), places_.keys_across);
+    pack_keys(sizes_.keys_across, input(kKeys).transposed(), places_.keys_across);
     pack_keys(sizes_.keys_down, input(kKeys), places_.keys_down);
-    sizes_.values_across.pack(transposed(input(kValues)), floats_ + places_.values);
+    sizes_.values_across.pack(input(kValues).transposed(), floats_ + places_.values);
     const RowSpan keys_grad = output(kKeys, sizes_.keys, sizes_.width);
     const RowSpan values_grad = output(kValues, sizes_.keys, sizes_.value_width);
     for (int64_t key = 0; key < sizes_.keys; ++key) {
@@ -137,14 +143,21 @@ class Head {
 
  private:
   Matrix input(ops::AttentionInput which) const {
-    const Shape& strides = sizes_.inputs[which].strides;
-    const int64_t offset = index_ / sizes_.heads * strides[0] + index_ % sizes_.heads * strides[1];
-    return {buffers_.in<float>(which) + offset, strides[2], strides[3]};
+    const Layout& layout = sizes_.inputs[which];
+    const Shape& strides = layout.strides;
+    const Matrix heads{buffers_.in<float>(which), strides[0], strides[1], is_half(layout.dtype)};
+    return {heads.from(index_ / sizes_.heads, index_ % sizes_.heads).data, strides[2], strides[3],
+            heads.is_half};
+  }
+
+  Matrix stored_output(int which, int64_t length, int64_t width) const {
+    const Matrix all{buffers_.out<float>(which), sizes_.heads * width, 1, is_half(sizes_.result)};
+    return all.from(index_ / sizes_.heads * length, index_ % sizes_.heads * width);
   }
 
   RowSpan output(int which, int64_t length, int64_t width) const {
-    const RowSpan all{buffers_.out<float>(which), sizes_.heads * width};
-    return all.from(index_ / sizes_.heads * length, index_ % sizes_.heads * width);
+    const Matrix stored = stored_output(which, length, width);
+    return {const_cast<float*>(stored.data), stored.row_stride};
   }
 
   RowSpan scores() const { return {floats_ + places_.scores, sizes_.score_stride}; }
@@ -157,9 +170,7 @@ class Head {
 
   void pack(const PackedProduct& product, Matrix b, double scale, int64_t place) const {
     product.pack(b, floats_ + place);
-    if (scale != 1) {
-      sizes_.loops->scale(floats_ + place, static_cast<float>(scale), product.packed_floats());
-    }
+    if (scale != 1) product.scale(floats_ + place, static_cast<float>(scale));
   }
 
   void pack_keys(const PackedProduct& product, Matrix keys, int64_t place) const {
@@ -197,8 +208,10 @@ class Head {
 
   // A row of an input, gathered if its elements lie apart. Two of the output's width fit at once.
   const float* dense_row(Matrix x, int64_t row, int64_t width, int64_t slot = 0) const {
-    if (x.column_stride == 1) return x.from(row, 0).data;
+    if (x.column_stride == 1 && !x.is_half) return x.from(row, 0).data;
     float* copy = floats_ + places_.rows + slot * width;
+    // Only the output may have 16 bits, and its rows are contiguous.
+    if (x.is_half) return sizes_.half->widen(x.from(row, 0).data, copy, width), copy;
     if (x.column_stride == 0 && width > 0)
       return std::fill_n(copy, width, *x.from(row, 0).data) - width;
     for (int64_t i = 0; i < width; ++i) copy[i] = *x.from(row, i).data;
@@ -264,7 +277,7 @@ class Head {
     const PackedProduct product =
         sizes_.widest_block.resized(block.rows, sizes_.inputs[which].shape[3]);
     pack(product, input(which).from(block.first, 0), scale, places_.block);
-    product.multiply({.a = transposed(weights.matrix()),
+    product.multiply({.a = weights.matrix().transposed(),
                       .rows = block.keys,
                       .packed = floats_ + places_.block,
                       .c = total,
@@ -285,7 +298,8 @@ class Head {
 template <bool kBackward>
 Kernel prepare(const Signature& signature, ThreadPool& pool) {
   const Sizes sizes{ops::AttentionSettings::from(signature.attrs()), signature.inputs,
-                    std::max(signature.inputs[kQueries].shape[2], signature.dims[0])};
+                    std::max(signature.inputs[kQueries].shape[2], signature.dims[0]),
+                    signature.attrs().dtype, signature.outputs[0].dtype};
   const Places places(sizes, kBackward);
   const int64_t heads = signature.inputs[kQueries].shape[0] * sizes.heads;
   const Tasks tasks(pool, heads, signature.inputs[kScoreBias].size() * 16);
@@ -305,11 +319,21 @@ Kernel prepare(const Signature& signature, ThreadPool& pool) {
           float_bytes(pool.threads() * places.end)};
 }
 
+bool reads_16_bits(const Node& node, int input) {
+  return is_half(node.attrs.dtype) && (input <= kValues || input == kOutput);
+}
+
 const bool kAdded = add_kernels({
-    {.op = ONNXTRAIN_FOR_OP(kAttention), .prepare = prepare<false>, .strided_inputs = kAllInputs},
+    {.op = ONNXTRAIN_FOR_OP(kAttention),
+     .prepare = prepare<false>,
+     .strided_inputs = kAllInputs,
+     .reads_16_bits = reads_16_bits,
+     .writes_16_bits = [](const Node& node,
+                          int output) { return is_half(node.attrs.dtype) && output == 0; }},
     {.op = ONNXTRAIN_FOR_OP(kAttentionGrad),
      .prepare = prepare<true>,
-     .strided_inputs = kAllInputs},
+     .strided_inputs = kAllInputs,
+     .reads_16_bits = reads_16_bits},
 });
 
 }  // namespace

@@ -23,7 +23,8 @@ std::vector<bool> scalar_inputs(const Signature& signature) {
   const Graph& body = *signature.attrs().body;
   std::vector<bool> is_scalar(body.value_count());
   for (size_t i = 0; i < signature.inputs.size(); ++i)
-    is_scalar[body.inputs()[i].id()] = signature.inputs[i].size() == 1;
+    is_scalar[body.inputs()[i].id()] =
+        signature.inputs[i].size() == 1 && signature.inputs[i].dtype == body.inputs()[i].dtype();
   return is_scalar;
 }
 
@@ -35,11 +36,12 @@ class FusedStage final : public Stage {
         total_(element_count(signature.dims)),
         pixel_(std::max<int64_t>(pixel, 1)) {
     const Graph& body = *signature.attrs().body;
+    const std::vector<bool> is_scalar = scalar_inputs(signature);
     const Shape dense = dense_strides(signature.dims);
     for (size_t i = 0; i < signature.inputs.size(); ++i) {
       const Layout& layout = signature.inputs[i];
       Array input{body.inputs()[i].id(), static_cast<int>(i), width_of(layout.dtype)};
-      if (layout.size() == 1 && !program_.needs_block(input.value)) {
+      if (is_scalar[input.value] && !program_.needs_block(input.value)) {
         scalars_.push_back(input);
       } else {
         inputs_.push_back(
@@ -48,7 +50,8 @@ class FusedStage final : public Stage {
     }
     choose_blocks(signature);
     for (Input& input : inputs_) choose_access(input);
-    place_results(body);
+    place_results(signature);
+    place_conversions(signature);
     sizes_.pixels = ceil_div(total_, pixel_);
     sizes_.work = total_ * (std::ssize(body.nodes()) - std::ssize(scalars_));
     if (!sums_.empty() && row_ > kLongestBlock) sizes_.tasks_per_thread = 1;
@@ -94,6 +97,14 @@ class FusedStage final : public Stage {
   struct Input : Array {
     StridedWalk walk;
     Access access = Access::kGathered;
+  };
+
+  // A float32 value of the body that is held in 16 bits, and the place of its block of floats.
+  struct Conversion {
+    int value;
+    int index;
+    const HalfLoops* loops;
+    int64_t place;
   };
 
   static int64_t width_of(DType dtype) { return static_cast<int64_t>(size_of(dtype)); }
@@ -143,7 +154,22 @@ class FusedStage final : public Stage {
     return std::exchange(sizes_.own_bytes, sizes_.own_bytes + round_up(bytes, kAlignment));
   }
 
-  void place_results(const Graph& body) {
+  void place_conversions(const Signature& signature) {
+    const auto find = [&](const Values& values, const std::vector<Layout>& layouts) {
+      std::vector<Conversion> found;
+      for (int i = 0; i < std::ssize(values); ++i) {
+        if (layouts[i].dtype != values[i].dtype())
+          found.push_back(
+              {values[i].id(), i, &half_loops(layouts[i].dtype), reserve(float_bytes(block_))});
+      }
+      return found;
+    };
+    widened_ = find(signature.attrs().body->inputs(), signature.inputs);
+    narrowed_ = find(signature.attrs().body->outputs, signature.outputs);
+  }
+
+  void place_results(const Signature& signature) {
+    const Graph& body = *signature.attrs().body;
     for (int i = 0; i < std::ssize(body.outputs); ++i) {
       const Value output = body.outputs[i];
       Array array{output.id(), i, width_of(output.dtype())};
@@ -179,7 +205,15 @@ class FusedStage final : public Stage {
       for (const Array& output : outputs_)
         blocks[output.value] = buffers.out(output.index) + position * output.width;
       for (const Array& sum : sums_) blocks[sum.value] = own + sum.place + float_bytes(phase);
+      for (const Conversion& input : widened_) {
+        const std::byte* stored = std::exchange(blocks[input.value], own + input.place);
+        input.loops->widen(stored, reinterpret_cast<float*>(own + input.place), count);
+      }
+      for (const Conversion& output : narrowed_) blocks[output.value] = own + output.place;
       program_.run(blocks, position, count, context.ahead);
+      for (const Conversion& output : narrowed_)
+        output.loops->narrow(reinterpret_cast<float*>(own + output.place),
+                             buffers.out<uint16_t>(output.index) + position, count);
     }
   }
 
@@ -208,6 +242,7 @@ class FusedStage final : public Stage {
   FusedProgram program_;
   std::vector<Input> inputs_;
   std::vector<Array> scalars_, outputs_, sums_, temporaries_;
+  std::vector<Conversion> widened_, narrowed_;
   int64_t total_, pixel_;
   int64_t row_ = 1;     // The length of the sums, or else of the shortest contiguous run.
   int64_t period_ = 1;  // A multiple of the row.
@@ -239,8 +274,13 @@ bool may_overwrite(const Node& node, int output, int input) {
          last_readers(body)[body.inputs()[input].id()] <= written.node().id;
 }
 
-const bool kAdded = add_kernels(
-    {{ONNXTRAIN_FOR_OP(kFused), prepare, true, kAllInputs, may_overwrite, streaming, make_stage}});
+bool writes_16_bits(const Node& node, int output) {
+  return !node.attrs.body->outputs[output].is(ops::kReduceSum);
+}
+
+const bool kAdded =
+    add_kernels({{ONNXTRAIN_FOR_OP(kFused), prepare, true, kAllInputs, may_overwrite, streaming,
+                  make_stage, [](const Node&, int) { return true; }, writes_16_bits}});
 
 }  // namespace
 }  // namespace onnxtrain::cpu

@@ -30,10 +30,11 @@ bool crowds_cache(int64_t stride, int64_t lines) {
 
 // Equal blocks. A gathered A is gathered again for each block of columns, so it gets wider and
 // shallower ones. So does a single tile of rows, which then reads B in the order that it lies in.
-int64_t depth_of_blocks(Gemm::Sizes sizes, LeftAccess access) {
+int64_t depth_of_blocks(Gemm::Sizes sizes, LeftAccess access, const MatrixLoops& loops) {
   int64_t most = access == LeftAccess::kInPlace ? 2 * kAmpleDepth : kAmpleDepth;
   if (access == LeftAccess::kInPlaceShallow) most = kAmpleDepth / 2;
   if (sizes.rows <= kTileRows && sizes.columns >= 256) most = 32;
+  most *= loops.depth_per_row;
   if (sizes.depth <= most) return std::max<int64_t>(sizes.depth, 1);
   return padded_floats(ceil_div(sizes.depth, ceil_div(sizes.depth, most)));
 }
@@ -63,6 +64,7 @@ class Gemm::Worker {
         operands_(operands),
         packed_(own),
         gathered_(own + gemm.right_floats()),
+        unrounded_(gathered_ + gemm.gathered_floats()),
         partials_(partials) {}
 
   void run(int64_t index) {
@@ -102,18 +104,21 @@ class Gemm::Worker {
     product.b = packed_;
     if (!whole) return operands_.pack_right(block.batch, block.depth, block.columns, packed_);
     const Matrix b = whole->from(block.depth.begin, block.columns.begin);
-    if (b.column_stride == 1 && b.row_stride > 0 && product.columns % loops.lanes == 0 &&
+    if (!loops.rounds && b.column_stride == 1 && b.row_stride > 0 &&
+        product.columns % loops.lanes == 0 &&
         (block.rows.size() <= 2 * kTileRows ||
          !crowds_cache(b.row_stride, std::min(product.depth, kAmpleDepth)))) {
       product.b = b.data;
       product.b_row_stride = b.row_stride;
     } else {
-      loops.pack(b, product.depth, product.columns, packed_, product.depth * loops.tile_columns);
+      loops.pack(b, product.depth, product.columns, packed_, loops.panel_floats(product.depth));
     }
   }
 
   Matrix left_block(const Block& block, Range rows, const std::optional<Matrix>& whole) const {
-    if (whole && !is_gathered(gemm_.access_)) return whole->from(rows.begin, block.depth.begin);
+    // Loops that round gather A as they do so.
+    if (whole && (!is_gathered(gemm_.access_) || gemm_.loops().rounds))
+      return whole->from(rows.begin, block.depth.begin);
     const bool by_rows = gemm_.access_ == LeftAccess::kGatherRows;
     const int64_t stride = by_rows ? padded_floats(block.depth.size()) : kRowsAtOnce;
     if (whole) {
@@ -126,9 +131,9 @@ class Gemm::Worker {
 
   std::optional<RowSpan> result_of(const Block& block) const {
     const Sizes& sizes = gemm_.sizes_;
-    if (block.depth_part == 0) return operands_.result(block.batch);
-    const RowSpan partial{partials_ + (block.depth_part - 1) * gemm_.partial_floats(),
-                          sizes.columns};
+    const int64_t index = block.depth_part - gemm_.first_partial();
+    if (index < 0) return operands_.result(block.batch);
+    const RowSpan partial{partials_ + index * gemm_.partial_floats(), sizes.columns};
     return partial.from(block.batch * sizes.rows);
   }
 
@@ -164,14 +169,16 @@ class Gemm::Worker {
                     .depth = block.depth.size(),
                     .bias = bias == nullptr ? nullptr : bias + block.columns.begin,
                     .accumulate = accumulate,
-                    .c_rows = result ? nullptr : c_rows.data(),
+                    .c_rows = result || gemm_.narrows_rows() ? nullptr : c_rows.data(),
                     .ahead = gemm_.looks_ahead_ ? &ahead_ : nullptr};
     set_right(block, product);
     for (Range rows = first_rows(block.rows); rows.size() > 0;
          rows = first_rows({rows.end, block.rows.end})) {
       product.a = left_block(block, rows, left);
       product.rows = rows.size();
-      if (result) {
+      if (gemm_.narrows_rows()) {
+        product.c = {unrounded_, gemm_.block_columns_};
+      } else if (result) {
         product.c = result->from(rows.begin, block.columns.begin);
       } else {
         operands_.locate(block.batch, rows, c_rows.data());
@@ -179,6 +186,9 @@ class Gemm::Worker {
       }
       if (gemm_.looks_ahead_) look_ahead(block, rows, next);
       gemm_.loops().multiply(product);
+      for (int64_t i = 0; gemm_.narrows_rows() && i < rows.size(); ++i)
+        gemm_.narrow_row(operands_, block.batch * gemm_.sizes_.rows + rows.begin + i, block.columns,
+                         product.c[i]);
     }
   }
 
@@ -186,18 +196,20 @@ class Gemm::Worker {
   const Operands& operands_;
   float* packed_;
   float* gathered_;
+  float* unrounded_;  // A few rows of a 16-bit C.
   float* partials_;
   Lookahead ahead_;
 };
 
-Gemm::Gemm(Sizes sizes, LeftAccess access, ThreadPool& pool)
+Gemm::Gemm(Sizes sizes, LeftAccess access, ThreadPool& pool, const MatrixLoops& loops, DType result)
     : sizes_(sizes),
       access_(access),
       pool_(&pool),
-      loops_(&matrix_loops()),
+      loops_(&loops),
+      half_(is_half(result) ? &half_loops(result) : nullptr),
       threads_(std::clamp<int64_t>(partial_floats() * sizes.depth / (kLeastSharedWork / 2), 1,
                                    pool.threads())),
-      block_depth_(depth_of_blocks(sizes, access)),
+      block_depth_(depth_of_blocks(sizes, access, loops)),
       split_(choose_split()),
       block_columns_(ceil_div(ceil_div(sizes.columns, loops_->tile_columns), split_.columns) *
                      loops_->tile_columns),
@@ -221,7 +233,7 @@ double Gemm::estimated_cycles(Split split) const {
 Gemm::Split Gemm::choose_split() const {
   const int64_t panels = ceil_div(sizes_.columns, loops_->tile_columns);
   const int64_t panels_in_cache =
-      std::max<int64_t>(right_block_budget() / block_depth_ / loops_->tile_columns, 1);
+      std::max<int64_t>(right_block_budget() / loops_->panel_floats(block_depth_), 1);
   const int64_t fewest = ceil_div(panels, panels_in_cache);
   Split best{.columns = fewest};
   for (int64_t columns = fewest; columns <= std::min(panels, fewest + threads_ - 1); ++columns) {
@@ -236,15 +248,20 @@ Gemm::Split Gemm::choose_split() const {
   return best;
 }
 
-int64_t Gemm::right_floats() const { return padded_floats(block_depth_ * block_columns_); }
+int64_t Gemm::right_floats() const {
+  return padded_floats(loops_->packed_rows(block_depth_) * block_columns_);
+}
+
+int64_t Gemm::gathered_floats() const {
+  return is_gathered(access_) ? kRowsAtOnce * padded_floats(block_depth_) : 0;
+}
 
 int64_t Gemm::thread_floats() const {
-  const int64_t rows = is_gathered(access_) ? kRowsAtOnce : 0;
-  return right_floats() + rows * padded_floats(block_depth_);
+  return right_floats() + gathered_floats() + (narrows_rows() ? kRowsAtOnce * block_columns_ : 0);
 }
 
 int64_t Gemm::scratch_bytes() const {
-  return float_bytes(pool_->threads() * thread_floats() + (split_.depth - 1) * partial_floats());
+  return float_bytes(pool_->threads() * thread_floats() + partial_count() * partial_floats());
 }
 
 Gemm::Block Gemm::task(int64_t index) const {
@@ -253,7 +270,7 @@ Gemm::Block Gemm::task(int64_t index) const {
   const int64_t depth_part = (index /= split_.rows) % split_.depth;
   return {index / split_.depth, part_of(sizes_.rows, split_.rows, row_part, kTileRows),
           part_of(sizes_.columns, split_.columns, column_part, loops_->tile_columns),
-          part_of(sizes_.depth, split_.depth, depth_part), depth_part};
+          part_of(sizes_.depth, split_.depth, depth_part, loops_->depth_per_row), depth_part};
 }
 
 void Gemm::run(const Operands& operands, std::byte* scratch) const {
@@ -267,21 +284,31 @@ void Gemm::run(const Operands& operands, std::byte* scratch) const {
   } else {
     for (int64_t index = 0; index < tasks(split_); ++index) run_one(index, 0);
   }
-  if (split_.depth > 1) add_partials(operands, partials);
+  if (partial_count() > 0) add_partials(operands, partials);
 }
 
-void Gemm::add_partials(const Operands& operands, const float* partials) const {
+void Gemm::narrow_row(const Operands& operands, int64_t row, Range columns,
+                      const float* from) const {
+  half_->narrow(
+      from, static_cast<uint16_t*>(operands.half_result()) + row * sizes_.columns + columns.begin,
+      columns.size());
+}
+
+void Gemm::add_partials(const Operands& operands, float* partials) const {
   const Tasks tasks(*pool_, sizes_.batch * sizes_.rows, split_.depth * partial_floats());
   tasks.run([&](Range rows, int64_t) {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       const int64_t own_row = row % sizes_.rows;
+      float* first = partials + row * sizes_.columns;
       const std::optional<RowSpan> result = operands.result(row / sizes_.rows);
-      float* c = result ? (*result)[own_row] : nullptr;
-      if (!result) operands.locate(row / sizes_.rows, {own_row, own_row + 1}, &c);
-      for (int64_t part = 0; part + 1 < split_.depth; ++part) {
-        const float* partial = partials + part * partial_floats() + row * sizes_.columns;
+      float* c = result ? (*result)[own_row] : first;
+      if (!result && half_ == nullptr)
+        operands.locate(row / sizes_.rows, {own_row, own_row + 1}, &c);
+      for (int64_t part = 1; part < split_.depth; ++part) {
+        const float* partial = first + (part - first_partial()) * partial_floats();
         for (int64_t j = 0; j < sizes_.columns; ++j) c[j] += partial[j];
       }
+      if (half_ != nullptr) narrow_row(operands, row, {0, sizes_.columns}, c);
     }
   });
 }

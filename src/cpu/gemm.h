@@ -19,13 +19,15 @@ class Operands {
   // Otherwise: copies a block of A into rows, or for kGatherColumns columns, `stride` apart.
   virtual void gather_left(int64_t /*batch*/, Range /*rows*/, Range /*depth*/, float* /*block*/,
                            int64_t /*stride*/) const {}
-  // Likewise: packs a block of B, with a panel stride of depth.size() * tile_columns.
+  // Likewise: packs a block of B, with a panel stride of loops().panel_floats(depth.size()).
   virtual void pack_right(int64_t /*batch*/, Range /*depth*/, Range /*columns*/,
                           float* /*packed*/) const {}
 
   // The whole of C, if its rows are evenly spaced. Otherwise: the address of each of some rows.
   virtual std::optional<RowSpan> result(int64_t /*batch*/) const { return std::nullopt; }
   virtual void locate(int64_t /*batch*/, Range /*rows*/, float** /*addresses*/) const {}
+  // Or, for a C that is held in 16 bits: its first element. It is dense.
+  virtual void* half_result() const { return nullptr; }
 
   virtual const float* bias(int64_t /*batch*/) const { return nullptr; }
 
@@ -45,7 +47,9 @@ class Gemm {
     int64_t batch, rows, columns, depth;
   };
 
-  Gemm(Sizes sizes, LeftAccess access, ThreadPool& pool);
+  // `loops` decide the precision of the operands.
+  Gemm(Sizes sizes, LeftAccess access, ThreadPool& pool, const MatrixLoops& loops = matrix_loops(),
+       DType result = DType::kFloat32);
 
   const MatrixLoops& loops() const { return *loops_; }
   int64_t scratch_bytes() const;
@@ -58,7 +62,8 @@ class Gemm {
   struct Block {
     int64_t batch;
     Range rows, columns, depth;
-    int64_t depth_part;  // Each but the first puts its product aside, to be added at the end.
+    int64_t depth_part;  // Those from `first_partial` on put their products aside, to be added at
+                         // the end.
   };
   class Worker;
 
@@ -69,14 +74,23 @@ class Gemm {
   }
   Block task(int64_t index) const;
   int64_t right_floats() const;
+  int64_t gathered_floats() const;
   int64_t thread_floats() const;
+  // Whether each few rows of a 16-bit C are finished at once.
+  bool narrows_rows() const {
+    return half_ != nullptr && split_.depth == 1 && sizes_.depth <= block_depth_;
+  }
+  int64_t first_partial() const { return half_ != nullptr && !narrows_rows() ? 0 : 1; }
+  int64_t partial_count() const { return split_.depth - first_partial(); }
+  void narrow_row(const Operands& operands, int64_t row, Range columns, const float* from) const;
   int64_t partial_floats() const { return sizes_.batch * sizes_.rows * sizes_.columns; }
-  void add_partials(const Operands& operands, const float* partials) const;
+  void add_partials(const Operands& operands, float* partials) const;
 
   Sizes sizes_;
   LeftAccess access_;
   ThreadPool* pool_;
   const MatrixLoops* loops_;
+  const HalfLoops* half_;  // Null for a C of floats.
   int64_t threads_;
   int64_t block_depth_;
   Split split_;

@@ -11,24 +11,26 @@ struct MatMulLayout {
   Matrix a{}, b{};  // Strides only.
   StridedWalk a_batches, b_batches;
   LeftAccess access = LeftAccess::kInPlace;
+  DType result;
 
-  explicit MatMulLayout(const Signature& signature) {
+  explicit MatMulLayout(const Signature& signature) : result(signature.outputs[0].dtype) {
     const Layout& left = signature.inputs[0];
     const Layout& right = signature.inputs[1];
     const Shape batch(left.shape.begin(), left.shape.end() - 2);
     sizes = {element_count(batch), left.shape.end()[-2], right.shape.back(), left.shape.back()};
-    a = {nullptr, left.strides.end()[-2], left.strides.back()};
-    b = {nullptr, right.strides.end()[-2], right.strides.back()};
+    a = {nullptr, left.strides.end()[-2], left.strides.back(), is_half(left.dtype)};
+    b = {nullptr, right.strides.end()[-2], right.strides.back(), is_half(right.dtype)};
     const Shape none(batch.size(), 0);
     a_batches = StridedWalk(batch, left.strides, none);
     b_batches = StridedWalk(batch, right.rank() == 2 ? none : right.strides, none);
     merge_batch_into_rows();
-    access = access_for(a, sizes.depth);
+    if (!is_half(signature.attrs().dtype)) access = access_for(a, sizes.depth);
   }
 
   bool is_dots() const {
     return sizes.batch == 1 && sizes.rows <= kThinColumns && b.row_stride == 1 &&
-           a.column_stride == 1 && a.row_stride != 0;
+           a.column_stride == 1 && a.row_stride != 0 && !a.is_half && !b.is_half &&
+           !is_half(result);
   }
 
   // Matrices that share B, and whose rows follow on evenly, are one tall matrix.
@@ -56,8 +58,11 @@ class MatMulOperands final : public Operands {
   }
 
   std::optional<RowSpan> result(int64_t batch) const override {
+    if (is_half(layout_.result)) return std::nullopt;
     return RowSpan{buffers_.out<float>(), layout_.sizes.columns}.from(batch * layout_.sizes.rows);
   }
+
+  void* half_result() const override { return buffers_.out(); }
 
   const float* bias(int64_t /*batch*/) const override {
     return biased_ ? buffers_.in<float>(2) : nullptr;
@@ -65,7 +70,8 @@ class MatMulOperands final : public Operands {
 
  private:
   Matrix matrix(int input, Matrix strides, const StridedWalk& batches, int64_t batch) const {
-    strides.data = buffers_.in<float>(input) + (batch == 0 ? 0 : batches.from_offset(batch));
+    const Matrix all{buffers_.in<float>(input), 1, 0, strides.is_half};
+    strides.data = all.from(batch == 0 ? 0 : batches.from_offset(batch), 0).data;
     return strides;
   }
 
@@ -106,14 +112,22 @@ Kernel prepare(const Signature& signature, ThreadPool& pool) {
   MatMulLayout layout(signature);
   const bool biased = signature.inputs.size() > 2;
   if (layout.is_dots()) return prepare_dots(layout, biased, pool);
-  const Gemm gemm(layout.sizes, layout.access, pool);
+  const Gemm gemm(layout.sizes, layout.access, pool, matrix_loops(signature.attrs().dtype),
+                  layout.result);
   return {[layout = std::move(layout), gemm, biased](Buffers buffers, std::byte* scratch) {
             gemm.run(MatMulOperands(layout, buffers, biased), scratch);
           },
           gemm.scratch_bytes()};
 }
 
-const bool kAdded = add_kernels({{ONNXTRAIN_FOR_OP(kMatMul), prepare, false, 2}});
+const bool kAdded = add_kernels({{
+    .op = ONNXTRAIN_FOR_OP(kMatMul),
+    .prepare = prepare,
+    .strided_inputs = 2,
+    .reads_16_bits = [](const Node& node,
+                        int input) { return input < 2 && is_half(node.attrs.dtype); },
+    .writes_16_bits = [](const Node&, int) { return true; },
+}});
 
 }  // namespace
 }  // namespace onnxtrain::cpu

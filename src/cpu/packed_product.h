@@ -24,6 +24,9 @@ class PackedProduct {
 
   void pack(Matrix b, float* packed, Range panels) const;
   void pack(Matrix b, float* packed) const { pack(b, packed, {0, panels()}); }
+  void scale(float* packed, float factor) const {
+    loops_->scale_packed(packed, factor, packed_floats());
+  }
 
   // C = A B + bias, or with `accumulate` C += A B + bias.
   struct Job {
@@ -44,7 +47,7 @@ class PackedProduct {
 
  private:
   Range columns_of(Range panels) const;
-  int64_t panel_floats() const { return depth_ * loops_->tile_columns; }
+  int64_t panel_floats() const { return loops_->panel_floats(depth_); }
 
   const MatrixLoops* loops_;
   int64_t depth_;

@@ -133,8 +133,7 @@ class InputGrad final : public Operands {
           phase_.kernel_tap(WindowSizes::unravel(k / conv_.outputs, phase_.patches.taps));
       const Matrix b{buffers_.in<float>(1) + group * conv_.outputs, 1, conv_.all_outputs()};
       loops_.pack(b.from(channel, tap * conv_.inputs + columns.begin), count, columns.size(),
-                  packed + (k - depth.begin) * loops_.tile_columns,
-                  depth.size() * loops_.tile_columns);
+                  packed + loops_.panel_floats(k - depth.begin), loops_.panel_floats(depth.size()));
       k += count;
     }
   }
@@ -161,7 +160,7 @@ class InputGrad final : public Operands {
 Kernel prepare_patch_conv(const Signature& signature, ThreadPool& pool) {
   const Conv conv(signature, signature.inputs[0], signature.outputs[0]);
   const Gemm gemm({conv.window.groups, conv.output_pixels(), conv.outputs, conv.patches.columns()},
-                  row_access(conv.patches), pool);
+                  row_access(conv.patches), pool, matrix_loops(signature.attrs().dtype));
   const bool biased = signature.inputs.size() > 2;
   return {[=](Buffers buffers, std::byte* scratch) {
             gemm.run(Forward(conv, buffers, biased), scratch);
@@ -176,7 +175,7 @@ Kernel prepare_patch_weight_grad(const Signature& signature, ThreadPool& pool) {
                   pointwise
                       ? access_for({nullptr, 1, conv.patches.pixel_stride}, conv.output_pixels())
                       : LeftAccess::kGatherColumns,
-                  pool);
+                  pool, matrix_loops(signature.attrs().dtype));
   return {
       [=](Buffers buffers, std::byte* scratch) { gemm.run(WeightGrad(conv, buffers), scratch); },
       gemm.scratch_bytes()};
@@ -184,13 +183,15 @@ Kernel prepare_patch_weight_grad(const Signature& signature, ThreadPool& pool) {
 
 Kernel prepare_patch_input_grad(const Signature& signature, ThreadPool& pool) {
   const Conv conv(signature, signature.outputs[0], signature.inputs[0]);
+  // The weights are packed a tap at a time.
+  const MatrixLoops& loops = matrix_loops(signature.attrs().dtype, conv.outputs % 2 == 0);
   std::vector<std::pair<Stencil, Gemm>> phases;
   int64_t scratch_bytes = 0;
   for (const Stencil& phase : Stencil::transposed(conv.window, conv.outputs)) {
     const int64_t pixels = conv.images * WindowSizes::volume(phase.patches.grid);
     phases.emplace_back(phase,
                         Gemm({conv.window.groups, pixels, conv.inputs, phase.patches.columns()},
-                             row_access(phase.patches), pool));
+                             row_access(phase.patches), pool, loops));
     scratch_bytes = std::max(scratch_bytes, phases.back().second.scratch_bytes());
   }
   return {[conv, phases = std::move(phases)](Buffers buffers, std::byte* scratch) {

@@ -1,5 +1,6 @@
 #include "cpu/cache.h"
 #include "cpu/kernels.h"
+#include "cpu/packed_product.h"
 #include "cpu/stage.h"
 #include "ops/conv.h"
 #include "ops/fused.h"
@@ -19,7 +20,12 @@ class Pipeline {
       : pool_(&pool), arrays_(signature.attrs().body->value_count()) {
     const Graph& body = *signature.attrs().body;
     for (int i = 0; i < std::ssize(body.inputs()); ++i) arrays_[body.inputs()[i].id()].input = i;
-    for (int i = 0; i < std::ssize(body.outputs); ++i) arrays_[body.outputs[i].id()].output = i;
+    for (int i = 0; i < std::ssize(body.outputs); ++i) {
+      Array& array = arrays_[body.outputs[i].id()];
+      array.output = i;
+      if (const DType stored = signature.outputs[i].dtype; stored != body.outputs[i].dtype())
+        array.half = &half_loops(stored);
+    }
     for (const Node& node : body.nodes()) {
       if (node.op != &kInput) add_member(node, signature);
     }
@@ -61,7 +67,10 @@ class Pipeline {
     int64_t pixel_bytes = 0;
     int64_t place = 0;  // In a thread's memory.
 
-    bool is_local() const { return input < 0 && output < 0; }
+    const HalfLoops* half = nullptr;  // For an output in 16 bits, whose floats are local.
+
+    bool is_in_memory() const { return input >= 0 || output >= 0; }
+    bool is_local() const { return !is_in_memory() || half != nullptr; }
   };
   struct Member {
     const Node* node;
@@ -76,7 +85,8 @@ class Pipeline {
     Value value;
     int64_t member;
     bool has_reach;
-    int64_t pixel_floats;
+    int64_t channels;
+    bool is_half;
   };
   struct Turn {
     int64_t task = 0, chunk = 0;
@@ -121,9 +131,10 @@ class Pipeline {
           layout.rank() > 2 && (has_reach || layout.size() == pixels * layout.shape.back());
       if (!is_image || std::ranges::count(streams_, value, &Stream::value) > 0) return;
       bytes_ += layout.byte_size();
-      if (arrays_[value.id()].is_local() || layout.dtype != DType::kFloat32 || !layout.is_dense())
-        return;
-      streams_.push_back({value, std::ssize(members_) - 1, has_reach, layout.shape.back()});
+      const Array& array = arrays_[value.id()];
+      if (!array.is_in_memory() || value.dtype() != DType::kFloat32 || !layout.is_dense()) return;
+      streams_.push_back({value, std::ssize(members_) - 1, has_reach, layout.shape.back(),
+                          array.half != nullptr || is_half(layout.dtype)});
     };
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (node.inputs[i].is(kInput))
@@ -199,7 +210,7 @@ class Pipeline {
   void* address_of(Value value, Buffers buffers, const Turn& turn) const {
     const Array& array = arrays_[value.id()];
     if (array.input >= 0) return buffers.inputs[array.input];
-    if (array.output >= 0) return buffers.outputs[array.output];
+    if (!array.is_local()) return buffers.outputs[array.output];
     if (turn.locals == nullptr) return nullptr;
     return turn.locals + array.place -
            ranges_[array.maker * chunks_ + turn.chunk].begin * array.pixel_bytes;
@@ -230,15 +241,17 @@ class Pipeline {
     const int64_t time = ahead.elapsed();
     ahead.clear();
     for (size_t i = 0; chunk + 1 < chunks_ && i < streams_.size(); ++i) {
-      const auto [value, member, has_reach, pixel_floats] = streams_[i];
+      const auto [value, member, has_reach, channels, is_half] = streams_[i];
       const auto pixels_in = [&](int64_t which) {
         const Range own = ranges_[member * chunks_ + which];
         return has_reach && own.size() > 0 ? members_[member].stage->reach(own) : own;
       };
       const Range next = pixels_in(chunk + 1);
       const int64_t first = std::max(next.begin, pixels_in(chunk).end);
-      ahead.add({static_cast<const float*>(address_of(value, buffers, {})) + first * pixel_floats,
-                 next.end - first, pixel_floats, pixel_floats});
+      const Array& array = arrays_[value.id()];
+      const float* data =
+          array.input >= 0 ? buffers.in<float>(array.input) : buffers.out<float>(array.output);
+      ahead.add(region_of({data, 0, 1, is_half}, {0, 1}, {first * channels, next.end * channels}));
     }
     ahead.spread_over(time * 3 / 4);
   }
@@ -249,6 +262,18 @@ class Pipeline {
       const Range pixels = ranges_[i * chunks_ + turn.chunk];
       if (pixels.size() == 0) continue;
       members_[i].stage->run(context_of(members_[i], buffers, scratch, turn, arguments), pixels);
+      narrow_outputs(*members_[i].node, buffers, turn, pixels);
+    }
+  }
+
+  void narrow_outputs(const Node& node, Buffers buffers, const Turn& turn, Range pixels) const {
+    for (int i = 0; i < std::ssize(node.types); ++i) {
+      const Array& array = arrays_[node.output(i).id()];
+      if (array.half == nullptr) continue;
+      const int64_t channels = array.pixel_bytes / float_bytes(1);
+      array.half->narrow(reinterpret_cast<const float*>(turn.locals + array.place),
+                         buffers.out<uint16_t>(array.output) + pixels.begin * channels,
+                         pixels.size() * channels);
     }
   }
 
@@ -268,7 +293,23 @@ Kernel prepare(const Signature& signature, ThreadPool& pool) {
   return {std::move(pipeline), scratch_bytes};
 }
 
-const bool kAdded = add_kernels({{ONNXTRAIN_FOR_OP(kPipeline), prepare, true, kAllInputs}});
+bool reads_16_bits(const Node& node, int input) {
+  const Graph& body = *node.attrs.body;
+  return std::ranges::all_of(body.nodes(), [&](const Node& member) {
+    return member.op == &ops::kFused ||
+           std::ranges::count(member.inputs, body.inputs()[input]) == 0;
+  });
+}
+
+const bool kAdded = add_kernels({{
+    .op = ONNXTRAIN_FOR_OP(kPipeline),
+    .prepare = prepare,
+    .any_dtype = true,
+    .strided_inputs = kAllInputs,
+    .reads_16_bits = reads_16_bits,
+    .writes_16_bits = [](const Node& node,
+                         int output) { return ops::is_image(node.attrs.body->outputs[output]); },
+}});
 
 }  // namespace
 }  // namespace onnxtrain::cpu

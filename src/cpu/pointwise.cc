@@ -17,7 +17,7 @@ class Pointwise final : public Stage {
         columns_(signature.outputs[0].shape.back()),
         transposed_(transposed),
         biased_(signature.inputs.size() > 2),
-        product_(depth_, columns_) {
+        product_(depth_, columns_, matrix_loops(signature.attrs().dtype)) {
     sizes_ = sizes_for(signature.inputs[0], columns_);
     sizes_.shared_bytes = float_bytes(product_.packed_floats());
   }
@@ -53,7 +53,8 @@ class Pointwise final : public Stage {
 class PointwiseWeightGrad final : public Stage {
  public:
   explicit PointwiseWeightGrad(const Signature& signature)
-      : swapped_(idle_share(signature.inputs[0].shape.back()) <
+      : loops_(&matrix_loops(signature.attrs().dtype)),
+        swapped_(idle_share(signature.inputs[0].shape.back()) <
                  idle_share(signature.inputs[1].shape.back())),
         rows_(signature.inputs[swapped_ ? 1 : 0].shape.back()),
         columns_(signature.inputs[swapped_ ? 0 : 1].shape.back()) {
@@ -78,7 +79,7 @@ class PointwiseWeightGrad final : public Stage {
   void finish(const Context& context, int64_t tasks) const override {
     const float* sums = add_up(context, tasks, 0, rows_ * columns_);
     auto* result = context.buffers.out<float>();
-    if (swapped_) return loops_->transpose(sums, columns_, result, rows_, rows_, columns_);
+    if (swapped_) return matrix_loops().transpose(sums, columns_, result, rows_, rows_, columns_);
     std::copy_n(sums, rows_ * columns_, result);
   }
 
@@ -106,7 +107,7 @@ class PointwiseWeightGrad final : public Stage {
         .accumulate = true,
         .b_row_stride = columns_,
         .ahead = context.ahead};
-    if (product.columns % loops_->lanes != 0 || rows_ > 8 * kTileRows) {
+    if (loops_->rounds || product.columns % loops_->lanes != 0 || rows_ > 8 * kTileRows) {
       float* packed = context.own_floats() + padded_floats(rows_ * columns_);
       loops_->pack({product.b, columns_, 1}, product.depth, product.columns, packed, 0);
       product.b = packed;
@@ -115,7 +116,7 @@ class PointwiseWeightGrad final : public Stage {
     loops_->multiply(product);
   }
 
-  const MatrixLoops* loops_ = &matrix_loops();
+  const MatrixLoops* loops_;
   bool swapped_;
   int64_t rows_, columns_;
 };

@@ -49,7 +49,8 @@ class Recurrence {
         forward_(forward) {
     for (const ops::CellStage& stage : layout_.stages) {
       const int64_t gates = stage.gates * width_;
-      const PackedProduct product(forward ? width_ : gates, forward ? gates : width_);
+      const PackedProduct product(forward ? width_ : gates, forward ? gates : width_,
+                                  matrix_loops(signature.attrs().dtype));
       stages_.push_back({stage, product, packed_floats_});
       packed_floats_ += product.packed_floats();
     }

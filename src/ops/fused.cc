@@ -1,5 +1,8 @@
 #include "ops/fused.h"
 
+#include "ops/conv.h"
+#include "ops/norm.h"
+
 namespace onnxtrain::ops {
 namespace {
 
@@ -21,5 +24,11 @@ double body_flops(const Signature& signature) {
 
 const Op& kFused = define({.name = "fused", .infer = infer_from_body, .flops = body_flops});
 const Op& kPipeline = define({.name = "pipeline", .infer = infer_from_body, .flops = body_flops});
+
+bool is_image(Value output) {
+  const Node& node = output.node();
+  if (node.op == &kFused) return identical(output.shape(), node.attrs.dims);
+  return node.op != &kMoments && node.op != &kConvWeightGrad;
+}
 
 }  // namespace onnxtrain::ops

@@ -17,4 +17,7 @@ extern const Op& kFused;
 // reads through windows is an input or comes from a kFused node that does nothing else.
 extern const Op& kPipeline;
 
+// Whether this is the pixels that a streaming node writes, and not a sum over them.
+bool is_image(Value output);
+
 }  // namespace onnxtrain::ops

@@ -5,6 +5,7 @@
 #include "base/thread_pool.h"
 #include "cpu/cpu_backend.h"
 #include "ort/module_impl.h"
+#include "train/kept_nodes.h"
 #include "train/ports.h"
 
 namespace onnxtrain {
@@ -68,8 +69,10 @@ Module::Module(const Source& training_model, const CheckpointState& state,
                const std::optional<Source>& eval_model, const ModuleOptions& options) {
   Model training = open_model(training_model);
   std::optional<Model> eval = eval_model ? std::optional(open_model(*eval_model)) : std::nullopt;
+  ModuleOptions resolved = options;
+  resolved.step = with_kept_nodes(options.step, std::array{&training, eval ? &*eval : &training});
   const std::scoped_lock lock(state.shared_->mutex);
-  impl_ = std::make_shared<Impl>(std::move(training), std::move(eval), state.shared_, options);
+  impl_ = std::make_shared<Impl>(std::move(training), std::move(eval), state.shared_, resolved);
 }
 
 std::vector<Tensor> Module::train_step(std::span<const Tensor> inputs) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "ir/op.h"
+#include "ir/arrays.h"
 
 namespace onnxtrain {
 namespace {
@@ -11,12 +11,6 @@ namespace {
 using Store = Schedule::Store;
 
 constexpr int kToTheEnd = std::numeric_limits<int>::max();
-
-// The value whose memory a view shows.
-Value base_of(Value value) {
-  while (value.node().op->view != nullptr) value = value.operand(0);
-  return value;
-}
 
 class Scheduler {
  public:

@@ -8,6 +8,7 @@
 #include "onnx/lower.h"
 #include "ops/validate.h"
 #include "train/independence.h"
+#include "train/kept_nodes.h"
 #include "train/loss.h"
 #include "train/optimizer.h"
 
@@ -50,6 +51,7 @@ Session::Session(Model model, TrainerOptions options)
       state_(setup_, options_),
       backend_(cpu::make_backend(options_.threads.value_or(available_threads()))),
       arena_(*backend_) {
+  options_.step = with_kept_nodes(options_.step, std::array{&setup_.model});
   for (size_t kind = 0; kind < kStepKindCount; ++kind) {
     programs_.emplace_back(
         [this, kind](std::span<const Tensor> data, const Peek& peek) {

@@ -17,13 +17,6 @@ constexpr size_t kMostMembers = 8;
 
 using Members = std::span<const Node* const>;
 
-// The pixels that a streaming node writes, as opposed to its sums over them.
-bool is_image(Value output) {
-  const Node& node = output.node();
-  if (node.op == &ops::kFused) return identical(output.shape(), node.attrs.dims);
-  return node.op != &ops::kMoments && node.op != &ops::kConvWeightGrad;
-}
-
 // Whether a streaming node reads this input pixel by pixel, and not whole.
 bool is_streamed(const Node& node, size_t input) {
   if (node.op == &ops::kFused) return identical(node.inputs[input].shape(), node.attrs.dims);
@@ -61,7 +54,8 @@ class Pipeliner {
 
   bool can_join(const Node& node) const {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (is_among(node.inputs[i], run_) && !(is_image(node.inputs[i]) && is_streamed(node, i)))
+      if (is_among(node.inputs[i], run_) &&
+          !(ops::is_image(node.inputs[i]) && is_streamed(node, i)))
         return false;
     }
     return is_in_phase(node) && run_.size() < kMostMembers;

@@ -22,6 +22,7 @@ void outline(GraphCopy& copy, std::span<const Node* const> members, const std::v
       operands.push_back(inside[input.id()]);
       ++inside_uses[input.id()];
     }
+    body->origin = member->origin;
     const Node& added = body->append(*member->op, operands, member->attrs, member->types);
     for (const Value output : added.outputs())
       inside[member->first_value + output.index()] = output;

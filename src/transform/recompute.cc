@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "ir/arrays.h"
 #include "ir/rewrite.h"
 #include "ops/elementwise.h"
 #include "ops/norm.h"
@@ -13,19 +14,6 @@ namespace {
 // A longer chain would cost more than reading its result back from memory.
 constexpr int kMostSteps = 16;
 constexpr size_t kMostSources = 2;
-constexpr int64_t kLeastSize = 1 << 14;
-
-bool is_view(Value value) { return value.node().op->view != nullptr; }
-
-Value base_of(Value value) {
-  while (is_view(value)) value = value.operand(0);
-  return value;
-}
-
-// Not by the traced numbers, since the first batch must not decide how later ones are rounded.
-bool is_large(Value value) {
-  return !value.size().is_constant() || value.size().hint() >= kLeastSize;
-}
 
 bool is_cheap(const Node& node) {
   return node.op->element_loop != nullptr || node.op == &ops::kUniform ||

@@ -40,9 +40,9 @@ Value RandomCase::add_input(Tensor tensor) {
   return graph.add_input("", {added.dtype(), to_dims(added.shape())});
 }
 
-Compiled::Compiled(const Graph& graph, int threads)
+Compiled::Compiled(const Graph& graph, int threads, const StepOptions& options)
     : backend_(cpu::make_backend(threads)),
-      schedule_(compile(graph, *backend_)),
+      schedule_(compile(graph, *backend_, options)),
       plan_(schedule_, Binding(), *backend_),
       arena_(*backend_) {}
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ir/op.h"
+#include "onnxtrain/step_options.h"
 #include "runtime/plan.h"
 
 namespace onnxtrain::testing {
@@ -35,7 +36,7 @@ class RandomCase final : public Sampler {
 // Compiles a graph for the CPU, and runs it in an arena that is first filled with NaN.
 class Compiled {
  public:
-  explicit Compiled(const Graph& graph, int threads = 2);
+  explicit Compiled(const Graph& graph, int threads = 2, const StepOptions& options = {});
 
   std::vector<Tensor> run(const std::vector<Tensor>& inputs);
   const Graph& graph() const { return *schedule_->graph; }

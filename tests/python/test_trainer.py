@@ -189,6 +189,15 @@ def wide_model():
     return onnxtrain.Trainer(parse(graph, w=normal(512, 512)), "mse", threads=2)
 
 
+@pytest.fixture
+def handles_ctrl_c():
+    """A process that a shell starts in the background ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("handles_ctrl_c")
 def test_ctrl_c_stops_fit_which_does_not_hold_the_gil():
     trainer, x = wide_model(), normal(256, 512)
     timer = threading.Timer(0.2, signal.raise_signal, [signal.SIGINT])

@@ -29,10 +29,15 @@ struct Matrix {
   const float* data;
   int64_t row_stride;
   int64_t column_stride;
+  // The elements are really 16 bits wide. Only the loops of that precision take such a matrix.
+  bool is_half = false;
 
   Matrix from(int64_t row, int64_t column) const {
-    return {data + row * row_stride + column * column_stride, row_stride, column_stride};
+    const int64_t bytes = (row * row_stride + column * column_stride) * (is_half ? 2 : 4);
+    return {reinterpret_cast<const float*>(reinterpret_cast<const std::byte*>(data) + bytes),
+            row_stride, column_stride, is_half};
   }
+  Matrix transposed() const { return {data, column_stride, row_stride, is_half}; }
 };
 
 // Rows of floats that are `stride` apart.
@@ -48,7 +53,7 @@ struct RowSpan {
 // C = A B + bias, or C += A B + bias. A few rows of A at a time go across all of B.
 struct Product {
   Matrix a;
-  const float* b;  // Packed: [columns / tile_columns][depth][tile_columns]
+  const float* b;  // Packed: [columns / tile_columns][packed_rows(depth)][tile_columns]
   RowSpan c;
   int64_t rows, columns, depth;
   const float* bias = nullptr;
@@ -59,6 +64,7 @@ struct Product {
   // If given, where each row of C starts, in place of `c`.
   float* const* c_rows = nullptr;
   Lookahead* ahead = nullptr;
+  int64_t packed_depth = 0;  // If B was packed with more than `depth`.
 };
 
 // The most columns of `MatrixLoops::multiply_thin`.
@@ -74,15 +80,28 @@ struct MatrixLoops {
   // Packs B into panels of `tile_columns`, `panel_stride` apart. The last vector of each row is
   // padded with zeros.
   void (*pack)(Matrix b, int64_t depth, int64_t columns, float* packed, int64_t panel_stride);
+  void (*scale_packed)(float* packed, float factor, int64_t floats);
   void (*copy_rows)(Region from, float* to, int64_t to_stride);
   // to[j][i] = from[i][j]
   void (*transpose)(const float* from, int64_t from_stride, float* to, int64_t to_stride,
                     int64_t rows, int64_t columns);
 
+  // `multiply` and `pack` round their operands to 16 bits. B must be packed, and in one segment.
+  bool rounds = false;
+  int64_t depth_per_row = 1;  // Two where a packed float holds a pair of bfloat16.
+
+  int64_t packed_rows(int64_t depth) const { return depth_per_row == 1 ? depth : (depth + 1) / 2; }
+  int64_t panel_floats(int64_t depth) const { return packed_rows(depth) * tile_columns; }
   // As `Lookahead` counts it.
   int64_t time_for(int64_t rows, int64_t columns, int64_t depth) const {
-    return rows * ceil_div(columns, lanes) * depth;
+    return rows * ceil_div(columns, lanes) * packed_rows(depth);
   }
+};
+
+// Between float32 and one of the 16-bit types.
+struct HalfLoops {
+  void (*widen)(const void* from, float* to, int64_t count);
+  void (*narrow)(const float* from, void* to, int64_t count);
 };
 
 struct ElementLoops {
@@ -138,6 +157,9 @@ struct RowLoops {
 };
 
 const MatrixLoops& matrix_loops();
+// For operands rounded to `precision`. Without `may_pair`, B may be packed in pieces of odd depth.
+const MatrixLoops& matrix_loops(DType precision, bool may_pair = true);
+const HalfLoops& half_loops(DType dtype);
 const ElementLoops& element_loops();
 const RowLoops& row_loops();
 
