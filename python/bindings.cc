@@ -21,10 +21,10 @@ namespace {
 
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
-template <auto kMethod>
-auto on_batch(Trainer& trainer, const nb::tuple& ordered, const nb::dict& named) {
+template <auto kMethod, class... Rest>
+auto on_batch(Trainer& trainer, const nb::tuple& ordered, const nb::dict& named, Rest... rest) {
   const Borrowed batch(ordered, named);
-  return without_gil([&] { return (trainer.*kMethod)(batch.arrays); });
+  return without_gil([&] { return (trainer.*kMethod)(batch.arrays, rest...); });
 }
 
 // A path, or a tuple of the ordered and the named arrays.
@@ -70,9 +70,10 @@ void translate_error(const std::exception_ptr& exception, void* error_type) {
 }
 
 void bind_options(nb::module_& module) {
-  nb::class_<SGD>(module, "SGD").def(nb::init<double, double, double, double, bool, bool>());
+  nb::class_<SGD>(module, "SGD")
+      .def(nb::init<double, double, double, double, bool, bool, Precision>());
   nb::class_<AdamW>(module, "AdamW")
-      .def(nb::init<double, std::array<double, 2>, double, double, bool, bool>());
+      .def(nb::init<double, std::array<double, 2>, double, double, bool, bool, Precision>());
   nb::class_<Loss>(module, "Loss")
       .def(nb::init<std::string, std::optional<int64_t>, std::vector<double>, int64_t, double,
                     std::vector<double>>(),
@@ -86,6 +87,7 @@ void bind_options(nb::module_& module) {
       .def_rw("precision", &StepOptions::precision)
       .def_rw("keep_float32", &StepOptions::keep_float32)
       .def_rw("keep_16_bit", &StepOptions::keep_16_bit)
+      .def_rw("loss_scaler", &StepOptions::loss_scaler, nb::arg().none())
       .def_rw("tanh_gelu", &StepOptions::tanh_gelu)
       .def_rw("memory_limit", &StepOptions::memory_limit, nb::arg().none())
       .def_rw("recompute", &StepOptions::recompute)
@@ -141,7 +143,9 @@ void bind_trainer(nb::module_& module) {
       .def_ro("epoch", &EpochRecord::epoch)
       .def_ro("training", &EpochRecord::training)
       .def_ro("validation", &EpochRecord::validation)
-      .def_ro("seconds", &EpochRecord::seconds);
+      .def_ro("seconds", &EpochRecord::seconds)
+      .def_ro("skipped_steps", &EpochRecord::skipped_steps)
+      .def_ro("loss_scale", &EpochRecord::loss_scale);
   nb::class_<Trainer>(module, "Trainer")
       .def_static(
           "from_path",
@@ -155,7 +159,10 @@ void bind_trainer(nb::module_& module) {
                                           model.size());
                     return without_gil([&] { return Trainer::from_bytes(bytes, options); });
                   })
-      .def("train_step", on_batch<&Trainer::train_step>)
+      .def("train_step", on_batch<&Trainer::train_step, std::optional<double>>, nb::arg(),
+           nb::arg(), nb::arg().none())
+      .def("all_finite", &Trainer::all_finite, WithoutGil())
+      .def("loss_scaler", &Trainer::loss_scaler, WithoutGil())
       .def("eval_step", on_batch<&Trainer::eval_step>)
       .def("gradients",
            [](Trainer& trainer, const nb::tuple& ordered, const nb::dict& named) {
@@ -202,6 +209,7 @@ NB_MODULE(_core, module) {
   nb::register_exception_translator(translate_error, error_type);
   module.attr("__version__") = version();
   bind_artifacts(module);
+  bind_loss_scaler(module);
   bind_options(module);
   bind_custom_ops(module);
   bind_profile(module);

@@ -29,8 +29,8 @@ nb::object view_of(const LiveTensor& live) {
   return to_numpy(live.stored).attr("transpose")(live.order);
 }
 
-template <auto kStep>
-nb::list take_step(Module& module, const nb::tuple& items) {
+template <auto kStep, class... Rest>
+nb::list take_step(Module& module, const nb::tuple& items, Rest... rest) {
   nb::list present;
   for (const nb::handle item : items) {
     if (!item.is_none()) present.append(item);
@@ -40,7 +40,7 @@ nb::list take_step(Module& module, const nb::tuple& items) {
   auto next = given.arrays.ordered.begin();
   for (const nb::handle item : items) inputs.push_back(item.is_none() ? Tensor() : *next++);
   nb::list outputs;
-  for (const Tensor& output : without_gil([&] { return (module.*kStep)(inputs); }))
+  for (const Tensor& output : without_gil([&] { return (module.*kStep)(inputs, rest...); }))
     outputs.append(to_numpy(output));
   return outputs;
 }
@@ -114,7 +114,9 @@ void bind_module(nb::module_& module) {
             });
           },
           nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg())
-      .def("train_step", take_step<&Module::train_step>)
+      .def("train_step", take_step<&Module::train_step, std::optional<double>>, nb::arg(),
+           nb::arg().none())
+      .def("loss_scaler", &Module::loss_scaler)
       .def("eval_step", take_step<&Module::eval_step>)
       .def("lazy_reset_grad", &Module::lazy_reset_grad, WithoutGil())
       .def("input_names", &Module::input_names)
@@ -132,11 +134,12 @@ void bind_module(nb::module_& module) {
       .def("export", &Module::export_model, WithoutGil());
   nb::class_<ModuleOptimizer>(module, "ModuleOptimizer")
       .def_static("open",
-                  [](nb::handle model, const Module& owner) {
+                  [](nb::handle model, const Module& owner, Precision moments) {
                     const Source source = source_of(model);
-                    return without_gil([&] { return ModuleOptimizer(source, owner); });
+                    return without_gil([&] { return ModuleOptimizer(source, owner, moments); });
                   })
       .def("step", &ModuleOptimizer::step, WithoutGil())
+      .def("all_finite", &ModuleOptimizer::all_finite, WithoutGil())
       .def("learning_rate", &ModuleOptimizer::learning_rate, WithoutGil())
       .def("set_learning_rate", &ModuleOptimizer::set_learning_rate, WithoutGil());
   nb::class_<LinearSchedule>(module, "LinearSchedule")

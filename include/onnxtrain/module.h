@@ -25,11 +25,15 @@ class ONNXTRAIN_API Module {
   Module(const Source& training_model, const CheckpointState& state,
          const std::optional<Source>& eval_model = {}, const ModuleOptions& options = {});
 
-  /// Runs the training model, and adds to the gradients. An undefined Tensor skips an input.
-  std::vector<Tensor> train_step(std::span<const Tensor> inputs);
+  /// Runs the training model, and adds to the gradients. An undefined Tensor skips an input. With
+  /// a `loss_scale`, the step uses that, and the optimizer then leaves the scaler alone.
+  std::vector<Tensor> train_step(std::span<const Tensor> inputs,
+                                 std::optional<double> loss_scale = {});
   std::vector<Tensor> eval_step(std::span<const Tensor> inputs);
   /// Makes the next `train_step` replace the gradients.
   void lazy_reset_grad();
+  /// The one in the options, or else fp16's default.
+  std::optional<LossScaler> loss_scaler() const;
 
   /// Of the training model, or else of the eval model, which has none if it is absent.
   const std::vector<std::string>& input_names(bool training) const;
@@ -54,10 +58,13 @@ class ONNXTRAIN_API Module {
 
 class ONNXTRAIN_API ModuleOptimizer {
  public:
-  ModuleOptimizer(const Source& optimizer_model, const Module& module);
+  ModuleOptimizer(const Source& optimizer_model, const Module& module,
+                  Precision moments = Precision::kFloat32);
 
   /// Updates the weights. The gradients stay as they are.
   void step();
+  /// False if the last step was skipped, because the scaled gradients overflowed.
+  bool all_finite() const;
   double learning_rate() const;
   void set_learning_rate(double rate);
   /// The number of updates so far, which a checkpoint keeps.

@@ -26,6 +26,7 @@ typedef struct OnnxtrainArrays OnnxtrainArrays;
 typedef struct OnnxtrainState OnnxtrainState;
 typedef struct OnnxtrainSession OnnxtrainSession;
 typedef struct OnnxtrainTrainer OnnxtrainTrainer;
+typedef struct OnnxtrainLossScaler OnnxtrainLossScaler;
 
 // NOLINTBEGIN(performance-enum-size): C99 cannot give an enum a type.
 
@@ -255,8 +256,8 @@ OnnxtrainError* onnxtrain_trainer_eval_step(OnnxtrainTrainer* trainer, const Onn
 OnnxtrainError* onnxtrain_trainer_steps(const OnnxtrainTrainer* trainer, int64_t* steps);
 
 /// `validation` and `history` may be NULL. The history has a float64 for each epoch in "loss" and
-/// "seconds", and where they apply in "accuracy", "validation_loss" and "validation_accuracy". The
-/// steps before a failed one stay.
+/// "seconds", and where they apply in "accuracy", "validation_loss", "validation_accuracy",
+/// "skipped_steps" and "loss_scale". The steps before a failed one stay.
 OnnxtrainError* onnxtrain_trainer_fit(OnnxtrainTrainer* trainer, const OnnxtrainArrays* data,
                                       const OnnxtrainArrays* validation,
                                       const OnnxtrainOptions* options, OnnxtrainArrays** history);
@@ -277,6 +278,33 @@ OnnxtrainError* onnxtrain_trainer_save(const OnnxtrainTrainer* trainer, const ch
 OnnxtrainError* onnxtrain_trainer_load(OnnxtrainTrainer* trainer, const char* path);
 /// Writes the model, in inference form, with the current weights.
 OnnxtrainError* onnxtrain_trainer_export(const OnnxtrainTrainer* trainer, const char* path);
+
+// Loss scaling: see docs/loss-scaling.md ----------------------------------------------------------
+
+/// The scaler in use, which follows the run. NULL if the loss is not scaled.
+OnnxtrainError* onnxtrain_trainer_loss_scaler(const OnnxtrainTrainer* trainer,
+                                              OnnxtrainLossScaler** scaler);
+OnnxtrainError* onnxtrain_session_loss_scaler(const OnnxtrainSession* session,
+                                              OnnxtrainLossScaler** scaler);
+/// The scale of the next step.
+OnnxtrainError* onnxtrain_loss_scaler_get_scale(const OnnxtrainLossScaler* scaler, double* scale);
+OnnxtrainError* onnxtrain_loss_scaler_set_scale(OnnxtrainLossScaler* scaler, double scale);
+OnnxtrainError* onnxtrain_loss_scaler_skipped_steps(const OnnxtrainLossScaler* scaler,
+                                                    int64_t* steps);
+OnnxtrainError* onnxtrain_loss_scaler_reset(OnnxtrainLossScaler* scaler);
+void onnxtrain_loss_scaler_release(OnnxtrainLossScaler* scaler);
+
+/// Training steps at the caller's scale, which leave the scaler alone.
+OnnxtrainError* onnxtrain_trainer_scaled_step(OnnxtrainTrainer* trainer,
+                                              const OnnxtrainArrays* batch, double loss_scale,
+                                              double* loss);
+OnnxtrainError* onnxtrain_session_scaled_step(OnnxtrainSession* session,
+                                              OnnxtrainTensor* const* inputs, size_t input_count,
+                                              double loss_scale, OnnxtrainTensor** outputs,
+                                              size_t output_count);
+/// False if the last update was skipped, because the scaled gradients overflowed.
+OnnxtrainError* onnxtrain_trainer_all_finite(const OnnxtrainTrainer* trainer, bool* all_finite);
+OnnxtrainError* onnxtrain_session_all_finite(const OnnxtrainSession* session, bool* all_finite);
 
 // Custom ops --------------------------------------------------------------------------------------
 // A library of them defines `onnxtrain_custom_ops`, and need not link to onnxtrain. See

@@ -22,8 +22,13 @@ class ONNXTRAIN_API Trainer {
   Trainer& operator=(Trainer&&) noexcept;
   ~Trainer();
 
-  /// Updates the weights on one batch, and returns its loss before the update.
-  double train_step(const Arrays& batch);
+  /// Updates the weights on one batch, and returns its loss before the update. With a `loss_scale`,
+  /// the step uses that and leaves the scaler alone.
+  double train_step(const Arrays& batch, std::optional<double> loss_scale = {});
+  /// False if the last training step was skipped, because its scaled gradients overflowed.
+  bool all_finite() const;
+  /// The one in the options, or else fp16's default.
+  std::optional<LossScaler> loss_scaler() const;
   /// The loss with Dropout off and BatchNormalization on its running statistics.
   double eval_step(const Arrays& batch);
   /// The gradients that the next `train_step` would use on this batch. Nothing changes.

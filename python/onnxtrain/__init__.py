@@ -1,6 +1,6 @@
 """Train any ONNX model."""
 
-from onnxtrain import api, artifacts, optim
+from onnxtrain import amp, api, artifacts, optim
 from onnxtrain._core import Error, Profile, __version__
 from onnxtrain._gradient_graph import GradientGraphBuilder, get_optimized_model
 from onnxtrain._ort_types import OrtValue, SessionOptions, set_seed
@@ -24,6 +24,7 @@ __all__ = [
     "TensorType",
     "Trainer",
     "__version__",
+    "amp",
     "api",
     "artifacts",
     "get_optimized_model",

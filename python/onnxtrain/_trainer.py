@@ -11,9 +11,15 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from onnxtrain import _core, optim
+from onnxtrain import _core, amp, optim
 from onnxtrain._core import Error, Profile
-from onnxtrain._step_options import Patterns, StepKeywords, pattern_list, step_options
+from onnxtrain._step_options import (
+    Patterns,
+    StepKeywords,
+    pattern_list,
+    precision_named,
+    step_options,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -109,12 +115,16 @@ class Trainer:
         options.eval_layers = pattern_list(eval_layers)
         options.unbiased_variance = unbiased_variance
         self._native = _open(model, options)
+        self._scaler = amp._scaler_in_use(step.get("loss_scaler"), self._native.loss_scaler())
         for message in self._native.warnings():
             warnings.warn(message, ExportWarning, stacklevel=2)
 
-    def train_step(self, /, *arrays: Any, **named: Any) -> float:
-        """Updates the weights on one batch, and returns its loss before the update."""
-        return self._native.train_step(arrays, named)
+    def train_step(self, /, *arrays: Any, loss_scale: float | None = None, **named: Any) -> float:
+        """Updates the weights on one batch, and returns its loss before the update.
+
+        With a `loss_scale`, the step uses that and leaves the scaler alone.
+        """
+        return self._native.train_step(arrays, named, loss_scale)
 
     def eval_step(self, /, *arrays: Any, **named: Any) -> float:
         """Returns the loss with dropout off and BatchNorm on its running statistics."""
@@ -140,6 +150,16 @@ class Trainer:
     def step(self) -> int:
         """The number of updates so far."""
         return self._native.step()
+
+    @property
+    def all_finite(self) -> bool:
+        """False if the last training step was skipped, because its scaled gradients overflowed."""
+        return self._native.all_finite()
+
+    @property
+    def loss_scaler(self) -> amp.LossScaler | None:
+        """The one that was given, or else fp16's default."""
+        return self._scaler
 
     @property
     def compilations(self) -> int:
@@ -170,7 +190,7 @@ class Trainer:
 
         Returns:
             For each epoch: `epoch`, `seconds`, `loss`, and where they apply `accuracy`,
-            `validation_loss` and `validation_accuracy`.
+            `validation_loss`, `validation_accuracy`, `skipped_steps` and `loss_scale`.
         """
         options = _core.FitOptions()
         options.epochs = epochs
@@ -184,6 +204,7 @@ class Trainer:
             {"epoch": record.epoch, "seconds": record.seconds}
             | _as_dict(record.training)
             | _as_dict(record.validation, "validation_")
+            | _scaling_of(record)
             for record in self._native.fit(_data_set(data), held_out, options)
         ]
 
@@ -231,11 +252,10 @@ def _open(model: object, options: _core.TrainerOptions) -> _core.Trainer:
 
 
 def _native_optimizer(optimizer: object) -> _core.AdamW | _core.SGD:
-    if isinstance(optimizer, optim.AdamW):
-        return _core.AdamW(*astuple(optimizer))
-    if isinstance(optimizer, optim.SGD):
-        return _core.SGD(*astuple(optimizer))
-    raise TypeError(f"optimizer must be onnxtrain.optim.AdamW() or SGD(), not {optimizer!r}")
+    if not isinstance(optimizer, optim.AdamW | optim.SGD):
+        raise TypeError(f"optimizer must be onnxtrain.optim.AdamW() or SGD(), not {optimizer!r}")
+    settings: list[Any] = [*astuple(optimizer)[:-1], precision_named(optimizer.moments, "moments")]
+    return _core.AdamW(*settings) if isinstance(optimizer, optim.AdamW) else _core.SGD(*settings)
 
 
 def _numbers(values: ArrayLike | None) -> list[float]:
@@ -260,6 +280,12 @@ def _as_dict(metrics: _core.Metrics | None, prefix: str = "") -> dict[str, float
         return {}
     values = {"loss": metrics.loss, "accuracy": metrics.accuracy}
     return {prefix + name: value for name, value in values.items() if value is not None}
+
+
+def _scaling_of(record: _core.EpochRecord) -> dict[str, float]:
+    if record.loss_scale is None:
+        return {}
+    return {"skipped_steps": record.skipped_steps, "loss_scale": record.loss_scale}
 
 
 def _show(text: str) -> None:

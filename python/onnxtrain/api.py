@@ -1,12 +1,18 @@
 """Trains the artifacts of ONNX Runtime Training, with the API of `onnxruntime.training.api`."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from onnxtrain import _core
+from onnxtrain import _core, amp
 from onnxtrain._checkpoint_state import CheckpointState, Parameter, Source, as_source
 from onnxtrain._ort_types import OrtValue, SessionOptions, as_array, is_ort_value, require_cpu
-from onnxtrain._step_options import Patterns, StepKeywords, pattern_list, step_options
+from onnxtrain._step_options import (
+    Patterns,
+    StepKeywords,
+    pattern_list,
+    precision_named,
+    step_options,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -59,18 +65,29 @@ class Module:
             pattern_list(stop_gradient),
             step_options(**step),
         )
+        self._scaler = amp._scaler_in_use(step.get("loss_scaler"), self._native.loss_scaler())
 
-    def __call__(self, *user_inputs: Any) -> Any:
+    def __call__(self, *user_inputs: Any, loss_scale: float | None = None) -> Any:
         """Gives the model's one output, or a tuple of them. In training, adds to the gradients.
 
-        OrtValues give OrtValues, and None skips an optional input.
+        OrtValues give OrtValues, and None skips an optional input. With a `loss_scale`, a training
+        step uses that, and the optimizer then leaves the scaler alone.
         """
-        step = self._native.train_step if self.training else self._native.eval_step
         wraps = any(map(is_ort_value, user_inputs))
-        outputs: list[Any] = step(tuple(map(as_array, user_inputs)) if wraps else user_inputs)
+        inputs = tuple(map(as_array, user_inputs)) if wraps else user_inputs
+        outputs: list[Any] = (
+            self._native.train_step(inputs, loss_scale)
+            if self.training
+            else self._native.eval_step(inputs)
+        )
         if wraps and all(x is None or is_ort_value(x) for x in user_inputs):
             outputs = [OrtValue(output) for output in outputs]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    @property
+    def loss_scaler(self) -> amp.LossScaler | None:
+        """The one that was given, or else fp16's default."""
+        return self._scaler
 
     def train(self, mode: bool = True) -> "Module":
         self.training = bool(mode)
@@ -110,12 +127,24 @@ class Module:
 class Optimizer:
     """Updates a Module's weights as its optimizer model says. The rate is 0.001 until it is set."""
 
-    def __init__(self, optimizer_uri: Source, module: Module) -> None:
-        self._native = _core.ModuleOptimizer.open(as_source(optimizer_uri), module._native)
+    def __init__(
+        self, optimizer_uri: Source, module: Module, *, moments: Literal["fp32", "bf16"] = "fp32"
+    ) -> None:
+        self._native = _core.ModuleOptimizer.open(
+            as_source(optimizer_uri), module._native, precision_named(moments, "moments")
+        )
 
     def step(self) -> None:
-        """Leaves the gradients as they are. If one is not finite, raises and changes nothing."""
+        """Leaves the gradients as they are. If one is not finite, raises and changes nothing.
+
+        With a loss scaler, a step whose gradients alone overflowed is skipped instead.
+        """
         self._native.step()
+
+    @property
+    def all_finite(self) -> bool:
+        """False if the last step was skipped."""
+        return self._native.all_finite()
 
     def set_learning_rate(self, learning_rate: float) -> None:
         self._native.set_learning_rate(learning_rate)

@@ -1,6 +1,7 @@
 """Optimizer settings, with the arguments, defaults and results of torch.optim."""
 
 from dataclasses import KW_ONLY, dataclass
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,7 @@ class SGD:
     nesterov: bool = False
     _: KW_ONLY
     maximize: bool = False
+    moments: Literal["fp32", "bf16"] = "fp32"
 
 
 @dataclass(frozen=True)
@@ -27,3 +29,4 @@ class AdamW:
     amsgrad: bool = False
     _: KW_ONLY
     maximize: bool = False
+    moments: Literal["fp32", "bf16"] = "fp32"

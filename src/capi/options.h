@@ -31,6 +31,8 @@ class OptionReader {
   // The index of the option's value among `choices`.
   std::optional<size_t> choose(const char* name, const std::vector<std::string>& choices);
 
+  size_t unread_count() const { return unread_.size(); }
+
   // Throws for a name that was never read.
   void finish() const;
 

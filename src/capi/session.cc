@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "capi/loss_scaler.h"
 #include "capi/options.h"
 #include "capi/state.h"
 #include "capi/step_options.h"
@@ -24,9 +25,10 @@ OnnxtrainSession* create(const CheckpointState& state, const Source& training,
   reader.read("threads", options.threads);
   options.step = read_step_options(reader);
   reader.read("stop_gradient", options.stop_gradient);
+  const Precision moments = read_precision(reader, "moments");
   reader.finish();
   OnnxtrainSession session{Module(training, state, eval, options)};
-  if (optimizer) session.optimizer.emplace(*optimizer, session.module);
+  if (optimizer) session.optimizer.emplace(*optimizer, session.module, moments);
   return new OnnxtrainSession(std::move(session));
 }
 
@@ -46,7 +48,7 @@ ModuleOptimizer optimizer_of(const OnnxtrainSession* session) {
 }
 
 void step(OnnxtrainSession* session, bool training, std::span<OnnxtrainTensor* const> inputs,
-          std::span<OnnxtrainTensor*> outputs) {
+          std::span<OnnxtrainTensor*> outputs, std::optional<double> loss_scale = {}) {
   std::vector<Tensor> tensors;
   for (const auto* input : inputs) tensors.push_back(input != nullptr ? input->tensor : Tensor());
   std::ranges::fill(outputs, nullptr);
@@ -58,7 +60,7 @@ void step(OnnxtrainSession* session, bool training, std::span<OnnxtrainTensor* c
                 listed(names));
   }
   const std::vector<Tensor> results =
-      training ? module.train_step(tensors) : module.eval_step(tensors);
+      training ? module.train_step(tensors, loss_scale) : module.eval_step(tensors);
   std::vector<std::unique_ptr<OnnxtrainTensor>> handles(outputs.size());
   for (size_t i = 0; i < outputs.size(); ++i) handles[i].reset(new OnnxtrainTensor{results.at(i)});
   for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = handles[i].release();
@@ -117,6 +119,31 @@ OnnxtrainError* onnxtrain_session_train_step(OnnxtrainSession* session,
                                              OnnxtrainTensor* const* inputs, size_t input_count,
                                              OnnxtrainTensor** outputs, size_t output_count) try {
   step(session, /*training=*/true, NEED_ALL(inputs, input_count), NEED_ALL(outputs, output_count));
+  return nullptr;
+}
+OR_ERROR
+
+OnnxtrainError* onnxtrain_session_scaled_step(OnnxtrainSession* session,
+                                              OnnxtrainTensor* const* inputs, size_t input_count,
+                                              double loss_scale, OnnxtrainTensor** outputs,
+                                              size_t output_count) try {
+  step(session, /*training=*/true, NEED_ALL(inputs, input_count), NEED_ALL(outputs, output_count),
+       loss_scale);
+  return nullptr;
+}
+OR_ERROR
+
+OnnxtrainError* onnxtrain_session_all_finite(const OnnxtrainSession* session,
+                                             bool* all_finite) try {
+  *NEED(all_finite) = optimizer_of(session).all_finite();
+  return nullptr;
+}
+OR_ERROR
+
+OnnxtrainError* onnxtrain_session_loss_scaler(const OnnxtrainSession* session,
+                                              OnnxtrainLossScaler** scaler) try {
+  *NEED(scaler) = nullptr;
+  *scaler = handle_for(NEED(session)->module.loss_scaler());
   return nullptr;
 }
 OR_ERROR

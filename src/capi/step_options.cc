@@ -12,12 +12,32 @@ std::optional<int64_t> read_bytes(OptionReader& reader, const char* name) {
   return parse_bytes(std::get<std::string>(*size));
 }
 
+// Any of its settings asks for one.
+std::optional<LossScaler> read_scaler(OptionReader& reader) {
+  const size_t unread = reader.unread_count();
+  LossScaler::Settings settings;
+  reader.read("loss_scale", settings.loss_scale);
+  reader.read("automatic_update", settings.automatic_update);
+  reader.read("up_scale_window", settings.up_scale_window);
+  reader.read("min_loss_scale", settings.min_loss_scale);
+  reader.read("max_loss_scale", settings.max_loss_scale);
+  reader.read("growth_factor", settings.growth_factor);
+  reader.read("backoff_factor", settings.backoff_factor);
+  reader.read("patience", settings.patience);
+  if (reader.unread_count() == unread) return std::nullopt;
+  return LossScaler(settings);
+}
+
 }  // namespace
+
+Precision read_precision(OptionReader& reader, const char* name) {
+  return static_cast<Precision>(reader.choose(name, {"fp32", "bf16", "fp16"}).value_or(0));
+}
 
 StepOptions read_step_options(OptionReader& reader) {
   StepOptions options;
-  options.precision =
-      static_cast<Precision>(reader.choose("precision", {"fp32", "bf16", "fp16"}).value_or(0));
+  options.precision = read_precision(reader, "precision");
+  options.loss_scaler = read_scaler(reader);
   reader.read("keep_float32", options.keep_float32);
   reader.read("keep_16_bit", options.keep_16_bit);
   reader.read("tanh_gelu", options.tanh_gelu);

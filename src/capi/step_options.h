@@ -5,6 +5,8 @@
 
 namespace onnxtrain::capi {
 
+Precision read_precision(OptionReader& reader, const char* name);
+
 // The options that trainers and sessions share.
 StepOptions read_step_options(OptionReader& reader);
 

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "capi/loss_scaler.h"
 #include "capi/options.h"
 #include "capi/step_options.h"
 
@@ -49,6 +50,7 @@ Optimizer read_optimizer(OptionReader& reader) {
   reader.read("lr", settings.lr);
   reader.read("weight_decay", settings.weight_decay);
   reader.read("maximize", settings.maximize);
+  settings.moments = read_precision(reader, "moments");
   read_own_settings(reader, settings);
   return settings;
 }
@@ -115,6 +117,9 @@ NamedTensors columns_of(const std::vector<EpochRecord>& records) {
     add("", record.training);
     if (record.validation) add("validation_", *record.validation);
     columns["seconds"].push_back(record.seconds);
+    if (!record.loss_scale) continue;
+    columns["loss_scale"].push_back(*record.loss_scale);
+    columns["skipped_steps"].push_back(static_cast<double>(record.skipped_steps));
   }
   NamedTensors tensors;
   for (const auto& [name, values] : columns) tensors[name] = Tensor({std::ssize(values)}, values);
@@ -202,6 +207,30 @@ OnnxtrainError* onnxtrain_trainer_train_step(OnnxtrainTrainer* trainer,
                                              const OnnxtrainArrays* batch, double* loss) try {
   double& result = *NEED(loss);  // Before the weights change.
   result = NEED(trainer)->trainer.train_step(NEED(batch)->arrays);
+  return nullptr;
+}
+OR_ERROR
+
+OnnxtrainError* onnxtrain_trainer_scaled_step(OnnxtrainTrainer* trainer,
+                                              const OnnxtrainArrays* batch, double loss_scale,
+                                              double* loss) try {
+  double& result = *NEED(loss);  // Before the weights change.
+  result = NEED(trainer)->trainer.train_step(NEED(batch)->arrays, loss_scale);
+  return nullptr;
+}
+OR_ERROR
+
+OnnxtrainError* onnxtrain_trainer_all_finite(const OnnxtrainTrainer* trainer,
+                                             bool* all_finite) try {
+  *NEED(all_finite) = NEED(trainer)->trainer.all_finite();
+  return nullptr;
+}
+OR_ERROR
+
+OnnxtrainError* onnxtrain_trainer_loss_scaler(const OnnxtrainTrainer* trainer,
+                                              OnnxtrainLossScaler** scaler) try {
+  *NEED(scaler) = nullptr;
+  *scaler = handle_for(NEED(trainer)->trainer.loss_scaler());
   return nullptr;
 }
 OR_ERROR

@@ -17,6 +17,7 @@ struct OptimizerFlags {
   std::optional<double> weight_decay, momentum, eps;
   std::optional<std::array<double, 2>> betas;
   bool nesterov = false;
+  onnxtrain::Precision moments = onnxtrain::Precision::kFloat32;
 
   onnxtrain::Optimizer settings() const {
     if (name == "sgd") {
@@ -24,14 +25,16 @@ struct OptimizerFlags {
       return onnxtrain::SGD{.lr = lr,
                             .momentum = momentum.value_or(0),
                             .weight_decay = weight_decay.value_or(0),
-                            .nesterov = nesterov};
+                            .nesterov = nesterov,
+                            .moments = moments};
     }
     if (momentum || nesterov) throw Error("--momentum and --nesterov are for --optimizer sgd");
     const onnxtrain::AdamW defaults;
     return onnxtrain::AdamW{.lr = lr,
                             .betas = betas.value_or(defaults.betas),
                             .eps = eps.value_or(defaults.eps),
-                            .weight_decay = weight_decay.value_or(defaults.weight_decay)};
+                            .weight_decay = weight_decay.value_or(defaults.weight_decay),
+                            .moments = moments};
   }
 };
 
@@ -112,6 +115,7 @@ void add_optimizer_flags(CLI::App& command, OptimizerFlags& flags) {
   command.add_option("--eps", flags.eps, "For adamw");
   command.add_option("--momentum", flags.momentum, "For sgd");
   command.add_flag("--nesterov", flags.nesterov, "For sgd");
+  add_precision_flag(command, "--moments", flags.moments, "bf16 halves the optimizer's state");
 }
 
 void add_fit_flags(CLI::App& command, Flags& flags) {

@@ -7,7 +7,34 @@ using onnxtrain::Precision;
 const std::map<std::string, Precision> kPrecisions{
     {"fp32", Precision::kFloat32}, {"bf16", Precision::kBFloat16}, {"fp16", Precision::kFloat16}};
 
+void add_scaler_flags(CLI::App& command, std::optional<onnxtrain::LossScaler>& scaler) {
+  CLI::App& group = *command.add_option_group("Loss scaling");
+  const auto settings = std::make_shared<onnxtrain::LossScaler::Settings>();
+  group.option_defaults()->always_capture_default();
+  group.add_option("--loss-scale", settings->loss_scale, "The first scale");
+  group.add_flag("!--static-loss-scale", settings->automatic_update, "Keep that scale");
+  group.add_option("--up-scale-window", settings->up_scale_window,
+                   "The clean steps after which the scale grows");
+  group.add_option("--min-loss-scale", settings->min_loss_scale);
+  group.add_option("--max-loss-scale", settings->max_loss_scale);
+  group.add_option("--growth-factor", settings->growth_factor, "After a clean window");
+  group.add_option("--backoff-factor", settings->backoff_factor, "After an overflow");
+  group.add_option("--patience", settings->patience,
+                   "How many steps in a row may be skipped at a scale that cannot fall");
+  // It runs only if one of these flags is given.
+  group.callback([settings, &scaler] { scaler.emplace(*settings); });
+}
+
 }  // namespace
+
+void add_precision_flag(CLI::App& command, const char* name, Precision& precision,
+                        const char* help) {
+  command
+      .add_option_function<std::string>(
+          name, [&](const std::string& given) { precision = kPrecisions.at(given); }, help)
+      ->transform(CLI::IsMember(kPrecisions, CLI::ignore_case))
+      ->default_str("fp32");
+}
 
 void add_step_flags(CLI::App& command, onnxtrain::StepOptions& options) {
   CLI::App& group = *command.add_option_group("Precision and memory");
@@ -16,12 +43,8 @@ void add_step_flags(CLI::App& command, onnxtrain::StepOptions& options) {
         ->allow_extra_args(false)
         ->delimiter(',');
   };
-  group
-      .add_option_function<std::string>(
-          "--precision", [&](const std::string& name) { options.precision = kPrecisions.at(name); },
-          "Of matrix operands and saved activations")
-      ->transform(CLI::IsMember(kPrecisions, CLI::ignore_case))
-      ->default_str("fp32");
+  add_precision_flag(group, "--precision", options.precision,
+                     "Of matrix operands and saved activations");
   add_list("--keep-float32", options.keep_float32, "An op type or node pattern to keep in float32");
   add_list("--keep-16-bit", options.keep_16_bit, "An exception to --keep-float32");
   group.add_flag("--tanh-gelu", options.tanh_gelu, "Compute each GELU by its tanh approximation");
@@ -32,4 +55,5 @@ void add_step_flags(CLI::App& command, onnxtrain::StepOptions& options) {
   add_list("--recompute", options.recompute, "What the backward pass computes again");
   group.add_flag("!--no-skip-padding", options.skip_padding,
                  "Compute ignored labels and padded tokens too");
+  add_scaler_flags(command, options.loss_scaler);
 }

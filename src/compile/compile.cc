@@ -17,7 +17,9 @@ std::optional<MixedPrecision> mixed_precision(const StepOptions& options) {
 }  // namespace
 
 std::unique_ptr<Graph> prepare_for_gradient(const Graph& graph, const StepOptions& options) {
-  return decompose(*drop_unused_rows(*recognize(graph)),
+  std::unique_ptr<Graph> forward = recognize(graph);
+  if (options.tanh_gelu) forward = approximate_gelus(*forward);
+  return decompose(*drop_unused_rows(*forward),
                    [](const Node& node) { return node.op->gradient == nullptr; });
 }
 

@@ -3,7 +3,6 @@
 #include <array>
 #include <cctype>
 #include <limits>
-#include <numbers>
 
 #include "base/error.h"
 
@@ -46,11 +45,6 @@ Activation find_activation(std::string_view name) {
     known.emplace_back(activation.name);
   }
   fail("the activation '{}' is not supported. Use one of {}", name, join(known));
-}
-
-Value approximate_gelu(Value x) {
-  return x *
-         sigmoid((x + x * x * x * 0.044715) * (2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi));
 }
 
 // The exponential never sees a large input, whose overflow would reach the gradient.

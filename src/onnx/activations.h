@@ -3,6 +3,7 @@
 #include <optional>
 #include <string_view>
 
+#include "ops/approximate_gelu.h"
 #include "ops/elementwise.h"
 
 // Activations that are ops of their own, and that recurrent and fused layers name in an attribute.
@@ -11,7 +12,6 @@ namespace onnxtrain {
 constexpr double kSeluAlpha = 1.6732632423543772;
 constexpr double kSeluGamma = 1.0507009873554805;
 
-Value approximate_gelu(Value x);
 Value exponential_unit(Value x, double alpha, double width);
 Value hard_swish(Value x);
 Value leaky(Value x, Operand slope);

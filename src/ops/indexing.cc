@@ -56,7 +56,9 @@ void evaluate_scatter(const Signature& signature, Buffers buffers) {
   const auto combine = static_cast<Combine>(signature.attrs().ints[1]);
   if (buffers.out() != buffers.in(0))
     std::memcpy(buffers.out(), buffers.in(0), signature.outputs[0].byte_size());
-  visit_number(signature.inputs[0].dtype, [&]<class T>(T) {
+  const DType dtype = signature.inputs[0].dtype;
+  const bool moves_bits = is_half(dtype) && combine == Combine::kReplace;
+  visit_number(moves_bits ? DType::kUInt16 : dtype, [&]<class T>(T) {
     for_each_row(sizes, buffers.in<int64_t>(1), [&](int64_t table, int64_t row) {
       combine_row(combine, buffers.out<T>() + table, buffers.in<T>(2) + row, sizes.inner);
     });

@@ -6,7 +6,9 @@
 #include "cpu/cpu_backend.h"
 #include "ort/module_impl.h"
 #include "train/kept_nodes.h"
+#include "train/loss_scaling.h"
 #include "train/ports.h"
+#include "train/session.h"
 
 namespace onnxtrain {
 namespace {
@@ -48,6 +50,7 @@ Module::Impl::Impl(Model training_model, std::optional<Model> eval_model,
   if (eval_model) eval.emplace(*std::move(eval_model), /*trains=*/false, *state, Names());
   training.prepare_state(*state);
   if (eval) eval->prepare_state(*state);
+  scaler = state->scaling.join(options.step);
 }
 
 const ModuleGraph& Module::Impl::require_eval() const {
@@ -58,7 +61,7 @@ const ModuleGraph& Module::Impl::require_eval() const {
 std::vector<Tensor> Module::Impl::run(const ModuleGraph& graph, Program& program,
                                       std::span<const Tensor> data) {
   auto random_key = static_cast<int64_t>(derive_key(derive_key(seed, 0), state->forward_calls));
-  const Plan& plan = program.run(data, graph.arguments(data, &random_key), arena);
+  const Plan& plan = program.run(data, graph.arguments(data, &random_key, &loss_scale), arena);
   std::vector<Tensor> outputs;
   for (size_t i = 0; i < graph.output_names().size(); ++i)
     outputs.push_back(plan.output(i).clone());
@@ -75,17 +78,21 @@ Module::Module(const Source& training_model, const CheckpointState& state,
   impl_ = std::make_shared<Impl>(std::move(training), std::move(eval), state.shared_, resolved);
 }
 
-std::vector<Tensor> Module::train_step(std::span<const Tensor> inputs) {
+std::vector<Tensor> Module::train_step(std::span<const Tensor> inputs,
+                                       std::optional<double> loss_scale) {
   SharedState& state = *impl_->state;
   const std::scoped_lock lock(state.mutex);
   state.require_values();
   const std::vector<Tensor> data = impl_->training.checked(inputs);
+  const std::optional<LossScaler> scaler = scaler_for_step(impl_->scaler, loss_scale);
+  if (scaler) impl_->loss_scale = scaler->loss_scale();
   // The new gradients are written straight over the old.
   const bool replaces = impl_->replaces_next || !state.gradients_are_whole;
   if (replaces) state.gradients_are_whole = false;
   std::vector<Tensor> outputs =
       impl_->run(impl_->training, replaces ? impl_->replacing : impl_->adding, data);
   state.gradients_are_whole = true;
+  state.scaling.note_step(scaler, first_not_finite(outputs[0]) < 0, replaces);
   impl_->replaces_next = false;
   ++state.forward_calls;
   return outputs;
@@ -102,6 +109,8 @@ void Module::lazy_reset_grad() {
   const std::scoped_lock lock(impl_->state->mutex);
   impl_->replaces_next = true;
 }
+
+std::optional<LossScaler> Module::loss_scaler() const { return impl_->scaler; }
 
 const Names& Module::input_names(bool training) const {
   static const Names kNone;

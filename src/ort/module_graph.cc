@@ -16,6 +16,8 @@
 #include "ops/movement.h"
 #include "ops/reduce.h"
 #include "ort/backward_check.h"
+#include "train/loss_scaling.h"
+#include "train/optimizer.h"
 #include "train/ports.h"
 #include "transform/passes.h"
 
@@ -86,6 +88,14 @@ Shape shape_in(const Model& model, const Port& port, const SharedParameter& para
         port.name, port.type_text(), model.label, to_string(parameter.file_shape()));
   }
   return parameter.file_shape();
+}
+
+// The graph's updates so far are the statistics'.
+void keep_statistics_on_overflow(Graph& graph, Values gradients) {
+  std::erase(gradients, Value());
+  if (graph.updates.empty() || gradients.empty()) return;
+  const Value finite = is_finite(sum_all(squared_norms(gradients)));
+  for (Update& update : graph.updates) update.value = where(finite, update.value, update.state);
 }
 
 }  // namespace
@@ -184,11 +194,12 @@ std::vector<Tensor> ModuleGraph::checked(std::span<const Tensor> inputs) const {
   return data;
 }
 
-std::vector<void*> ModuleGraph::arguments(std::span<const Tensor> data, int64_t* random_key) const {
+std::vector<void*> ModuleGraph::arguments(std::span<const Tensor> data, int64_t* random_key,
+                                          double* loss_scale) const {
   std::vector<void*> pointers;
-  pointers.reserve(data.size() + 1 + parameters_.size() + trained_.size());
+  pointers.reserve(data.size() + 2 + parameters_.size() + trained_.size());
   for (const Tensor& tensor : data) pointers.push_back(tensor.data());
-  pointers.push_back(random_key);
+  pointers.insert(pointers.end(), {random_key, loss_scale});
   for (const SharedParameter* parameter : parameters_) pointers.push_back(parameter->value.data());
   for (const size_t index : trained_) pointers.push_back(parameters_[index]->gradient.data());
   return pointers;
@@ -218,6 +229,7 @@ void ModuleGraph::trace_forward(Graph& graph, std::span<const Tensor> data,
   Tracing tracing{.graph = graph,
                   .random_key = graph.add_input("random key", {DType::kInt64}),
                   .amendments = &amendments_};
+  graph.add_input("loss scale", {DType::kFloat64});
   const auto declare = [&](const SharedParameter& parameter) {
     return graph.add_input(parameter.name,
                            {parameter.value.dtype(), to_dims(parameter.value.shape())});
@@ -265,12 +277,17 @@ std::unique_ptr<Graph> ModuleGraph::trace(Gradients gradients, const StepOptions
   if (!is_float(loss.dtype()))
     fail("the first output of {} is {}, which is no loss", model_.label, to_string(loss.type()));
   Values weights;
-  for (const size_t index : trained_) weights.push_back(inputs[data.size() + 1 + index]);
-  const Values found = differentiate(loss, full_like(loss, 1), weights);
+  for (const size_t index : trained_) weights.push_back(inputs[data.size() + 2 + index]);
+  const Value scale = scales_loss(options) ? inputs[data.size() + 1] : Value();
+  Values found = differentiate(
+      loss, scale ? broadcast(cast(scale, loss.dtype()), loss.shape()) : full_like(loss, 1),
+      weights);
   graph->origin = nullptr;
+  if (scale) keep_statistics_on_overflow(*graph, found);
   if (gradients == Gradients::kAdd) graph->phase = Phase::kCommit;
   for (size_t i = 0; i < found.size(); ++i) {
     const Value buffer = inputs[inputs.size() - found.size() + i];
+    if (found[i]) found[i] = unscaled(found[i], scale);
     if (gradients == Gradients::kReplace) {
       graph->updates.push_back({buffer, found[i] ? found[i] : full_like(buffer, 0)});
     } else if (found[i]) {

@@ -29,7 +29,8 @@ class ModuleGraph {
   // The user's arrays as a program takes them.
   std::vector<Tensor> checked(std::span<const Tensor> inputs) const;
   // The first element of each input of `trace`.
-  std::vector<void*> arguments(std::span<const Tensor> data, int64_t* random_key) const;
+  std::vector<void*> arguments(std::span<const Tensor> data, int64_t* random_key,
+                               double* loss_scale) const;
   std::unique_ptr<Graph> trace(Gradients gradients, const StepOptions& options,
                                std::span<const Tensor> data, const Peek& peek) const;
 

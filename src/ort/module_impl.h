@@ -22,6 +22,8 @@ struct Module::Impl {
   Program replacing, adding, evaluating;
   bool replaces_next = true;
   uint64_t seed;
+  std::optional<LossScaler> scaler;
+  double loss_scale = 1;  // Of the current step.
 };
 
 // Writes the part of the model that computes `outputs`, with its parameters as initializers.

@@ -1,11 +1,13 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/random.h"
 #include "ops/adam.h"
 #include "ops/elementwise.h"
 #include "ops/reduce.h"
 #include "ort/module_impl.h"
 #include "ort/optimizer_model.h"
+#include "train/loss_scaling.h"
 #include "train/optimizer.h"
 
 namespace onnxtrain {
@@ -36,11 +38,12 @@ AdamFactors<Value> factors_for(const OptimizerModel::Adam& adam, Value rate, Val
 
 }  // namespace
 
-// The graph's inputs are the rate, the step, and each parameter's value, gradient and moments. Its
-// output is the squared norm of each gradient.
+// The graph's inputs are the rate, the step, a random key, and each parameter's value, gradient and
+// moments. Its output is the squared norm of each gradient.
 struct ModuleOptimizer::Impl {
-  Impl(const OptimizerModel& model, std::shared_ptr<Module::Impl> owner)
+  Impl(const OptimizerModel& model, std::shared_ptr<Module::Impl> owner, Precision precision)
       : settings(model),
+        moments(precision),
         module(std::move(owner)),
         state(*module->state),
         program([this](std::span<const Tensor>, const Peek&) { return trace(); },
@@ -59,26 +62,34 @@ struct ModuleOptimizer::Impl {
     for (SharedParameter* parameter : parameters) {
       while (parameter->moments.size() < moment_count())
         parameter->moments.push_back(
-            Tensor::zeros(parameter->value.dtype(), parameter->value.shape()));
+            Tensor::zeros(moment_dtype(*parameter), parameter->value.shape()));
     }
     state.steps = state.steps.value_or(0);
   }
 
   size_t moment_count() const { return settings.adam ? kAdamMoments : 0; }
 
+  DType moment_dtype(const SharedParameter& parameter) const {
+    return slot_dtype(AdamW{.moments = moments}, parameter.value.dtype());
+  }
+
   std::unique_ptr<Graph> trace() const {
     auto graph = std::make_unique<Graph>();
     const Value rate = graph->add_input("rate", {DType::kFloat64});
     const Value step = graph->add_input("step", {DType::kFloat64});
+    const Value key = graph->add_input("random key", {DType::kInt64});
     std::vector<UpdateInputs> updates;
     Values gradients;
     for (const SharedParameter* parameter : parameters) {
-      const auto declare = [&] {
-        return graph->add_input(parameter->name,
-                                {parameter->value.dtype(), to_dims(parameter->value.shape())});
+      const auto declare = [&](DType dtype) {
+        return graph->add_input(parameter->name, {dtype, to_dims(parameter->value.shape())});
       };
-      UpdateInputs& update = updates.emplace_back(UpdateInputs{rate, step, declare(), declare()});
-      while (update.slots.size() < moment_count()) update.slots.push_back(declare());
+      const DType dtype = parameter->value.dtype();
+      UpdateInputs& update =
+          updates.emplace_back(UpdateInputs{rate, step, declare(dtype), declare(dtype)});
+      while (update.slots.size() < moment_count())
+        update.slots.push_back(declare(moment_dtype(*parameter)));
+      update.draws = moment_draws(key, gradients.size());
       gradients.push_back(update.gradient);
     }
     graph->outputs = {squared_norms(gradients)};
@@ -98,7 +109,7 @@ struct ModuleOptimizer::Impl {
     }
     const Values updated = settings.adam
                                ? adam_step(factors_for(*settings.adam, in.rate, in.step, dtype),
-                                           in.weights, in.gradient, in.slots)
+                                           in.weights, in.gradient, in.slots, in.draws)
                                : build_update(SGD(), in);
     graph.updates.push_back({in.weights, updated[0]});
     for (size_t i = 0; i < in.slots.size(); ++i)
@@ -110,21 +121,34 @@ struct ModuleOptimizer::Impl {
     if (!state.gradients_are_whole)
       fail("the last training step failed, so there are no gradients to apply. Run another first");
     double next_step = static_cast<double>(state.steps.value_or(0) + 1);
-    std::vector<void*> arguments{&state.rate, &next_step};
-    for (const SharedParameter* parameter : parameters) {
+    uint64_t key = derive_key(derive_key(module->seed, 0), state.steps.value_or(0));
+    std::vector<void*> arguments{&state.rate, &next_step, &key};
+    for (SharedParameter* parameter : parameters) {
       arguments.insert(arguments.end(), {parameter->value.data(), parameter->gradient.data()});
-      for (size_t i = 0; i < moment_count(); ++i) arguments.push_back(parameter->moments[i].data());
+      // The checkpoint, or another optimizer on this state, may have left them in another type.
+      for (Tensor& moment : std::span(parameter->moments).first(moment_count())) {
+        if (moment.dtype() != moment_dtype(*parameter))
+          moment = moment.to(moment_dtype(*parameter));
+        arguments.push_back(moment.data());
+      }
     }
     const Plan& plan = program.run({}, arguments, module->arena);
-    if (!plan.committed()) fail_not_finite(plan.output(0));
-    state.steps = state.steps.value_or(0) + 1;
+    LossScaler* scaler = state.scaling.scaler_of_gradients();
+    if (plan.committed()) {
+      state.steps = state.steps.value_or(0) + 1;
+      if (scaler != nullptr) scaler->update(/*all_finite=*/true);
+    } else {
+      skip_or_fail(plan.output(0), scaler);
+    }
+    all_finite = plan.committed();
   }
 
-  [[noreturn]] void fail_not_finite(const Tensor& squared_norms) const {
+  void skip_or_fail(const Tensor& squared_norms, LossScaler* scaler) const {
     Names names;
     for (int64_t i = 0; i < squared_norms.size(); ++i) {
       if (!std::isfinite(squared_norms.item(i))) names.push_back(parameters[i]->name);
     }
+    if (scaler != nullptr) return record_overflow(*scaler, names);
     fail(
         "the gradient for {} is NaN, infinite or too large to square; the weights were not "
         "changed. Reset the gradients, and lower the learning rate or scale the data",
@@ -132,21 +156,30 @@ struct ModuleOptimizer::Impl {
   }
 
   OptimizerModel settings;
+  Precision moments;
   std::shared_ptr<Module::Impl> module;
   SharedState& state;
   std::vector<SharedParameter*> parameters;
   Program program;
+  bool all_finite = true;
 };
 
-ModuleOptimizer::ModuleOptimizer(const Source& optimizer_model, const Module& module) {
+ModuleOptimizer::ModuleOptimizer(const Source& optimizer_model, const Module& module,
+                                 Precision moments) {
+  check_optimizer(AdamW{.moments = moments});
   const OptimizerModel settings(open_model(optimizer_model));
   const std::scoped_lock lock(module.impl_->state->mutex);
-  impl_ = std::make_shared<Impl>(settings, module.impl_);
+  impl_ = std::make_shared<Impl>(settings, module.impl_, moments);
 }
 
 void ModuleOptimizer::step() {
   const std::scoped_lock lock(impl_->state.mutex);
   impl_->step();
+}
+
+bool ModuleOptimizer::all_finite() const {
+  const std::scoped_lock lock(impl_->state.mutex);
+  return impl_->all_finite;
 }
 
 double ModuleOptimizer::learning_rate() const {

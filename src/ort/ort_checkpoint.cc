@@ -6,6 +6,7 @@
 #include "onnx/ort_model.h"
 #include "onnx/tensors.h"
 #include "train/checkpoint_file.h"
+#include "train/loss_scaling.h"
 
 namespace onnxtrain {
 namespace {
@@ -42,6 +43,12 @@ void take_reserved_properties(StoredState& state) {
   // ONNX Runtime passes the properties on, so after steps of its own the rate is out of date.
   if (rate && state.optimizer && property_of<int64_t>(state, kRateStep) == state.optimizer->step)
     state.optimizer->rate = parse_number<double>(*rate, kRate);
+  ScalerEntries entries;
+  for (const auto& [name, value] : state.properties) {
+    if (name.starts_with(kReserved) && std::holds_alternative<std::string>(value))
+      entries[name.substr(kReserved.size())] = std::get<std::string>(value);
+  }
+  state.scaler = read_scaler_entries(entries);
   std::erase_if(state.properties, [](auto& entry) { return entry.first.starts_with(kReserved); });
 }
 
@@ -56,6 +63,8 @@ std::map<std::string, Property> with_reserved_properties(const StoredState& stat
     properties[kRate] = text("{}", *state.optimizer->rate);
     properties[kRateStep] = state.optimizer->step;
   }
+  for (const auto& [key, value] : state.scaler ? scaler_entries(*state.scaler) : ScalerEntries())
+    properties[text("{}{}", kReserved, key)] = value;
   return properties;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "train/checkpoint_file.h"
+#include "train/loss_scaling.h"
 #include "train/optimizer.h"
 
 namespace onnxtrain {
@@ -84,6 +85,7 @@ StoredState read_own_checkpoint(const MappedFile& mapped) {
   // A Trainer runs forward once a step.
   read_number(file, file.metadata.contains("forward_calls") ? "forward_calls" : "step",
               state.forward_calls);
+  state.scaler = read_scaler_entries(file.metadata);
   if (file.metadata["optimizer"] != kNoOptimizer) state.optimizer = take_optimizer(file);
   for (const auto& [name, tensor] : file.tensors)
     state.parameters.push_back({name, tensor.clone(), requires_grad(file, state, name)});
@@ -99,6 +101,7 @@ void write_own_checkpoint(const StoredState& state, const std::filesystem::path&
                     {"step", "0"},
                     {"forward_calls", text("{}", state.forward_calls)}}};
   if (state.nominal) file.metadata["nominal"] = "1";
+  if (state.scaler) file.metadata.merge(scaler_entries(*state.scaler));
   if (state.optimizer) add_optimizer(*state.optimizer, file);
   for (const auto& [name, value, trains] : state.parameters) {
     const Tensor stored = state.nominal ? Tensor::uninitialized(value.dtype(), {0}) : value;

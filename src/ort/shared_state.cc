@@ -53,7 +53,8 @@ void SharedParameter::assign(const Tensor& given) {
 SharedState::SharedState(ReadState read)
     : format(read.format),
       properties(std::move(read.state.properties)),
-      forward_calls(read.state.forward_calls) {
+      forward_calls(read.state.forward_calls),
+      scaling(read.state.scaler) {
   StoredState& stored = read.state;
   for (StoredState::Parameter& given : stored.parameters) {
     SharedParameter& parameter = parameters[given.name] = {given.name, given.value.dtype(),
@@ -74,13 +75,14 @@ SharedState::SharedState(ReadState read)
       if (!parameter.value.defined() || moment.shape() != parameter.value.shape())
         fail("the checkpoint is damaged: the optimizer's state for '{}' does not have its shape",
              name);
-      parameter.moments.push_back(std::exchange(moment, {}).to(parameter.value.dtype()));
+      parameter.moments.push_back(std::exchange(moment, {}));
     }
   }
 }
 
 StoredState SharedState::to_stored(bool include_optimizer_state) const {
-  StoredState stored{.properties = properties, .forward_calls = forward_calls};
+  StoredState stored{
+      .properties = properties, .forward_calls = forward_calls, .scaler = scaling.to_stored()};
   stored.nominal = !parameters.empty() && std::ranges::none_of(parameters, [](const auto& entry) {
     return entry.second.has_value;
   });

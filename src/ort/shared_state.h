@@ -2,11 +2,12 @@
 
 #include <mutex>
 
+#include "ort/shared_scaling.h"
 #include "ort/stored_state.h"
 
 namespace onnxtrain {
 
-// Its arrays are all in the storage order, and never in 16 bits.
+// Its arrays are all in the storage order, and only moments are ever in 16 bits.
 struct SharedParameter {
   std::string name;
   DType file_dtype = DType::kFloat32;
@@ -42,6 +43,7 @@ struct SharedState {
   std::map<std::string, SharedParameter> parameters;
   std::map<std::string, Property> properties;
   int64_t forward_calls;
+  SharedScaling scaling;
   std::optional<int64_t> steps;  // Once there is an optimizer.
   double rate = 1e-3F;
   bool is_laid_out = false;         // The first Module chooses the storage orders.

@@ -34,8 +34,8 @@ void check_optimizer(const StoredState::Optimizer& optimizer, const StoredState&
       fail("it has moments for '{}', which is no parameter. Use another copy", name);
     const Tensor& value = found->second;
     for (const Tensor& moment : moments) {
-      if (state.nominal || (moment.dtype() == value.dtype() && moment.shape() == value.shape()))
-        continue;
+      const bool type_fits = moment.dtype() == value.dtype() || moment.dtype() == DType::kBFloat16;
+      if (state.nominal || (type_fits && moment.shape() == value.shape())) continue;
       fail("'{}' is {}{}, but its moment is {}{}. Use another copy", name, name_of(value.dtype()),
            to_string(value.shape()), name_of(moment.dtype()), to_string(moment.shape()));
     }
@@ -49,6 +49,17 @@ void check_consistent(const StoredState& state) {
   }
   if (state.forward_calls < 0) fail("its counters are out of range. Use another copy");
   if (state.optimizer) check_optimizer(*state.optimizer, state, parameters);
+}
+
+// ONNX Runtime cannot use moments in bfloat16.
+StoredState with_wide_moments(StoredState state) {
+  for (const StoredState::Parameter& parameter : state.parameters) {
+    if (!state.optimizer || !state.optimizer->moments.contains(parameter.name)) continue;
+    for (Tensor& moment : state.optimizer->moments[parameter.name]) {
+      if (moment.dtype() == DType::kBFloat16) moment = moment.to(parameter.value.dtype());
+    }
+  }
+  return state;
 }
 
 ReadState parse(const MappedFile& file, const fs::path* path) {
@@ -79,7 +90,8 @@ ReadState read_state(const Source& checkpoint) {
 
 CheckpointFormat write_state(const StoredState& state, const fs::path& path,
                              CheckpointFormat format) {
-  if (format == CheckpointFormat::kOrt && write_ort_checkpoint(state, path)) return format;
+  if (format == CheckpointFormat::kOrt && write_ort_checkpoint(with_wide_moments(state), path))
+    return format;
   write_own_checkpoint(state, path);
   return CheckpointFormat::kOnnxtrain;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "onnxtrain/checkpoint_state.h"
+#include "onnxtrain/loss_scaler.h"
 
 namespace onnxtrain {
 
@@ -13,7 +14,7 @@ struct StoredState {
   };
   struct Optimizer {
     int64_t step = 0;
-    std::optional<double> rate{};                           // The current one.
+    std::optional<double> rate{};                          // The current one.
     std::map<std::string, std::vector<Tensor>> moments{};  // By parameter: the first, the second.
   };
 
@@ -23,6 +24,7 @@ struct StoredState {
   std::map<std::string, Property> properties{};  // The user's own.
   // What numbers the dropout of the next training step.
   int64_t forward_calls = 0;
+  std::optional<LossScaler::State> scaler{};
 };
 
 struct ReadState {

@@ -6,10 +6,13 @@
 #include "base/shape.h"
 #include "onnx/ort_model.h"
 #include "train/checkpoint_file.h"
+#include "train/loss_scaling.h"
 #include "train/optimizer.h"
 
 namespace onnxtrain {
 namespace {
+
+constexpr const char* kEpochSkipped = "epoch_skipped_steps";
 
 // Calls visit(key, number) for each number of a run that only a Trainer's checkpoint holds.
 template <class Counters, class Visit>
@@ -58,11 +61,24 @@ void match_optimizer(SafeTensors& file, const Optimizer& optimizer,
   }
 }
 
+// Moments load whether they were saved in 16 bits or not.
+void match_moment_types(SafeTensors& file, const std::vector<Entry>& entries) {
+  for (const auto& [name, variable, stored] : entries) {
+    const auto found = file.tensors.find(name);
+    if (name == variable->weight.name || found == file.tensors.end()) continue;
+    const DType saved = found->second.dtype();
+    if (saved == DType::kBFloat16 || saved == variable->value.dtype())
+      found->second = found->second.to(stored.dtype());
+  }
+}
+
 void read_counters(const SafeTensors& file, State& state) {
   read_number(file, "step", state.step);
   state.position = {};
   if (file.metadata.contains("seed"))
     for_each_number(state, [&](const char* key, auto& number) { read_number(file, key, number); });
+  if (file.metadata.contains(kEpochSkipped))
+    read_number(file, kEpochSkipped, state.position.totals.skipped_steps);
   const Position& position = state.position;
   if (std::min({state.step, position.epochs, position.epochs_in_fit, position.row,
                 position.rows - position.row}) < 0) {
@@ -99,6 +115,10 @@ void save_checkpoint(const State& state, const Optimizer& optimizer,
     file.metadata[requires_grad_key(variable.weight.name)] = variable.trains() ? "1" : "0";
   for_each_number(state,
                   [&](const char* key, auto number) { file.metadata[key] = text("{}", number); });
+  if (state.scaler) {
+    file.metadata.merge(scaler_entries(state.scaler->state()));
+    file.metadata[kEpochSkipped] = text("{}", state.position.totals.skipped_steps);
+  }
   for (const auto& [name, variable, stored] : entries_of(state, optimizer))
     file.tensors[name] = variable->to_file_layout(stored);
   write_checkpoint_file(std::move(file), path);
@@ -109,6 +129,7 @@ void load_checkpoint(State& state, const Optimizer& optimizer, const std::filesy
   SafeTensors file;
   const std::vector<Entry> entries = entries_of(state, optimizer);
   State loaded = state;  // Shares the tensors, and holds the new counters until all is checked.
+  std::optional<LossScaler::State> scaler_state;
   try {
     if (has_identifier(mapped.bytes, kOrtCheckpointIdentifier)) {
       fail(
@@ -117,8 +138,10 @@ void load_checkpoint(State& state, const Optimizer& optimizer, const std::filesy
     }
     file = read_checkpoint_file(mapped);
     match_optimizer(file, optimizer, entries);
+    match_moment_types(file, entries);
     check_tensors(file, entries);
     read_counters(file, loaded);
+    scaler_state = read_scaler_entries(file.metadata);
     for (const auto& [name, variable, stored] : entries)
       file.tensors[name] = variable->to_storage_layout(file.tensors[name]);
   } catch (const Error& error) {
@@ -127,6 +150,7 @@ void load_checkpoint(State& state, const Optimizer& optimizer, const std::filesy
   for (const Entry& entry : entries)
     std::ranges::copy(file.tensors[entry.name].bytes(), entry.stored.data());
   state = std::move(loaded);
+  if (state.scaler) scaler_state ? state.scaler->restore(*scaler_state) : state.scaler->reset();
 }
 
 }  // namespace onnxtrain

@@ -112,7 +112,9 @@ class Fit {
     }
     EpochRecord record{.epoch = position_.epochs + 1,
                        .training = position_.totals.metrics(),
-                       .seconds = progress.seconds()};
+                       .seconds = progress.seconds(),
+                       .skipped_steps = position_.totals.skipped_steps};
+    if (const auto& scaler = session_.state().scaler) record.loss_scale = scaler->loss_scale();
     if (validation_) record.validation = evaluate_rows(session_, *validation_, options_.batch_size);
     position_ = {
         .epochs = record.epoch, .epochs_in_fit = position_.epochs_in_fit + 1, .rows = data_.rows()};

@@ -59,9 +59,10 @@ struct LossScaler::Impl {
       ++state.stuck_steps;
     } else {
       fail(
-          "the gradients overflowed in {} step(s) in a row at the {} loss scale of {}. Lower {} or "
-          "the learning rate, or use the precision bf16",
-          state.stuck_steps + 1, settings.automatic_update ? "least" : "static", state.loss_scale,
+          "the gradients overflow at the {} loss scale of {}{}. Lower {} or the learning rate, or "
+          "use the precision bf16",
+          settings.automatic_update ? "least" : "static", state.loss_scale,
+          state.stuck_steps > 0 ? text(", for {} steps in a row", state.stuck_steps + 1) : "",
           settings.automatic_update ? "min_loss_scale" : "loss_scale");
     }
     state.clean_steps = 0;

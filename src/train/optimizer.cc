@@ -34,12 +34,15 @@ std::vector<std::string_view> slots(const SGD& sgd) {
 Values update(const SGD& sgd, const UpdateInputs& in) {
   const DType dtype = in.weights.dtype();
   const Value rate = cast(in.rate, dtype);
-  const Value g = sgd.weight_decay == 0 ? in.gradient : in.gradient + in.weights * sgd.weight_decay;
+  Value g = unscaled(in.gradient, in.loss_scale);
+  if (sgd.weight_decay != 0) g = g + in.weights * sgd.weight_decay;
   if (sgd.momentum == 0) return {in.weights - g * rate};
   // The first step starts the buffer from the whole gradient.
   const Value intake = where(equal(in.step, 1), 1, scalar_like(in.weights, 1 - sgd.dampening));
-  const Value velocity = in.slots[0] * sgd.momentum + (sgd.dampening == 0 ? g : g * intake);
-  return {in.weights - (sgd.nesterov ? g + velocity * sgd.momentum : velocity) * rate, velocity};
+  const Value velocity =
+      cast(in.slots[0], dtype) * sgd.momentum + (sgd.dampening == 0 ? g : g * intake);
+  return {in.weights - (sgd.nesterov ? g + velocity * sgd.momentum : velocity) * rate,
+          stored_like(in.slots[0], velocity, in.draws)};
 }
 
 std::string_view name(const AdamW& /*adam*/) { return "AdamW"; }
@@ -67,9 +70,11 @@ Values update(const AdamW& adam, const UpdateInputs& in) {
   const Value epsilon = maximum(cast(root_correction * adam.eps, dtype), 1e-37);
   const Value decay = cast(1 - in.rate * adam.weight_decay, dtype);
   const auto number = [&](double value) { return scalar_like(in.weights, value); };
-  return adam_step({number(beta1), number(1 - beta1), number(beta2), number(1 - beta2), step_size,
-                    epsilon, decay},
-                   in.weights, in.gradient, in.slots);
+  // So does the loss scale, which then costs no work on the gradient.
+  const Value intake1 = unscaled(number(1 - beta1), in.loss_scale);
+  const Value intake2 = unscaled(unscaled(number(1 - beta2), in.loss_scale), in.loss_scale);
+  return adam_step({number(beta1), intake1, number(beta2), intake2, step_size, epsilon, decay},
+                   in.weights, in.gradient, in.slots, in.draws);
 }
 
 }  // namespace
@@ -87,6 +92,8 @@ void check_optimizer(const Optimizer& optimizer) {
       [](const auto& settings) {
         require_not_negative("lr", settings.lr);
         require_not_negative("weight_decay", settings.weight_decay);
+        if (settings.moments == Precision::kFloat16)
+          fail("moments cannot be fp16, whose range is too small for them. Use bf16");
         check(settings);
       },
       optimizer);
@@ -94,6 +101,16 @@ void check_optimizer(const Optimizer& optimizer) {
 
 std::vector<std::string_view> slot_names(const Optimizer& optimizer) {
   return std::visit([](const auto& settings) { return slots(settings); }, optimizer);
+}
+
+DType slot_dtype(const Optimizer& optimizer, DType weights) {
+  const Precision moments =
+      std::visit([](const auto& settings) { return settings.moments; }, optimizer);
+  return moments == Precision::kBFloat16 ? DType::kBFloat16 : weights;
+}
+
+Value unscaled(Value gradient, Value loss_scale) {
+  return loss_scale ? gradient * cast(1 / loss_scale, gradient.dtype()) : gradient;
 }
 
 Values build_update(const Optimizer& optimizer, const UpdateInputs& inputs) {

@@ -78,8 +78,13 @@ void Progress::advance(int64_t batch_rows, int64_t row, const Metrics& metrics) 
 void Progress::finish_epoch(const EpochRecord& record) {
   const std::string validation =
       record.validation ? text(" | validation {}", describe(*record.validation)) : "";
-  say(text("{} {}{} | {:.0f} samples/s {}", heading(), describe(record.training), validation,
-           static_cast<double>(rows_in_epoch_) / record.seconds, time_left()));
+  const std::string skipped =
+      record.skipped_steps == 0
+          ? ""
+          : text(" | skipped {} step{}, loss scale {}", record.skipped_steps,
+                 record.skipped_steps == 1 ? "" : "s", record.loss_scale.value_or(1));
+  say(text("{} {}{}{} | {:.0f} samples/s {}", heading(), describe(record.training), validation,
+           skipped, static_cast<double>(rows_in_epoch_) / record.seconds, time_left()));
 }
 
 void Progress::say(const std::string& line) {

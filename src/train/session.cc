@@ -10,6 +10,7 @@
 #include "train/independence.h"
 #include "train/kept_nodes.h"
 #include "train/loss.h"
+#include "train/loss_scaling.h"
 #include "train/optimizer.h"
 
 namespace onnxtrain {
@@ -61,7 +62,8 @@ Session::Session(Model model, TrainerOptions options)
         *backend_, options_.step);
   }
   arguments_.resize(setup_.inputs.size() + size_t{is_built_in(options_.loss)});
-  arguments_.insert(arguments_.end(), {&scalars_.random_key, &scalars_.step, &scalars_.rate});
+  arguments_.insert(arguments_.end(),
+                    {&scalars_.random_key, &scalars_.step, &scalars_.rate, &scalars_.loss_scale});
   for (const Variable& variable : state_.variables) {
     arguments_.push_back(variable.value.data());
     for (const Tensor& slot : variable.slots) arguments_.push_back(slot.data());
@@ -94,23 +96,42 @@ std::span<void* const> Session::arguments_for(std::span<const Tensor> data) {
 std::span<void* const> Session::bind(std::span<const Tensor> data) {
   for (size_t i = 0; i < data.size(); ++i) arguments_[i] = data[i].data();
   scalars_ = {static_cast<int64_t>(state_.random_key()), static_cast<double>(state_.step + 1),
-              learning_rate(options_.optimizer)};
+              learning_rate(options_.optimizer), scalars_.loss_scale};
   return arguments_;
 }
 
-Totals Session::run(StepKind kind, std::span<const Tensor> data) {
+Totals Session::run(StepKind kind, std::span<const Tensor> data, std::optional<double> loss_scale) {
+  if (kind > StepKind::kTrainAndCount) return run_scaled(kind, data, std::nullopt);
+  const Totals totals = run_scaled(kind, data, scaler_for_step(state_.scaler, loss_scale));
+  skipped_last_update = totals.skipped_steps > 0;
+  if (!skipped_last_update) ++state_.step;
+  return totals;
+}
+
+Totals Session::run_scaled(StepKind kind, std::span<const Tensor> data,
+                           std::optional<LossScaler> scaler) {
+  scalars_.loss_scale = scaler ? scaler->loss_scale() : 1;
   Profiler* observer = profiler && kind != StepKind::kCheckData ? &*profiler : nullptr;
   const Plan& plan = program(kind).run(data, arguments_for(data), arena_, observer);
   if (kind == StepKind::kCheckData) return {};
 
   const std::span report(static_cast<const double*>(plan.output_data(0)), plan.output_size(0));
-  if (!plan.committed() || !all_finite(report)) fail_not_finite(kind, report, data);
-  if (kind == StepKind::kTrain || kind == StepKind::kTrainAndCount) ++state_.step;
-  return {report[0], report[1], report[2], report[3]};
+  const bool finite = plan.committed() && all_finite(report);
+  if (!finite) {
+    // No scale can mend the forward pass.
+    if (!scaler || !std::isfinite(report[0]) || !not_finite(report, /*parameters=*/false).empty())
+      fail_not_finite(kind, report, data);
+    record_overflow(*scaler, not_finite(report, /*parameters=*/true));
+  } else if (scaler) {
+    scaler->update(/*all_finite=*/true);
+  }
+  return {report[0], report[1], report[2], report[3], int64_t{!finite}};
 }
 
 NamedTensors Session::gradients(std::span<const Tensor> data) {
-  run(StepKind::kGradients, data);
+  // The scale falls as it would over skipped steps, until a step would be taken.
+  const std::optional<LossScaler> trial = scaler_for_trial(state_.scaler);
+  while (run_scaled(StepKind::kGradients, data, trial).skipped_steps > 0) continue;
   const Plan& plan = program(StepKind::kGradients).latest();
   NamedTensors gradients;
   size_t output = 0;
@@ -126,19 +147,28 @@ NamedTensors Session::gradients(std::span<const Tensor> data) {
   return gradients;
 }
 
+Names Session::not_finite(std::span<const double> report, bool parameters) const {
+  Names names;
+  auto norm = report.begin() + kTotalsLength;
+  for (const Variable& variable : state_.variables) {
+    if (variable.changes && !std::isfinite(*norm++) && variable.is_parameter() == parameters)
+      names.push_back(variable.weight.name);
+  }
+  return names;
+}
+
 void Session::fail_not_finite(StepKind kind, std::span<const double> report,
                               std::span<const Tensor> data) const {
   std::string what = text("the loss is {}", std::isnan(report[0]) ? "NaN" : "infinite");
   if (std::isfinite(report[0])) {
-    Names names;
-    auto norm = report.begin() + kTotalsLength;
-    for (const Variable& variable : state_.variables) {
-      if (variable.changes && !std::isfinite(*norm++)) names.push_back(variable.weight.name);
-    }
+    Names names = not_finite(report, /*parameters=*/true);
+    std::ranges::copy(not_finite(report, /*parameters=*/false), std::back_inserter(names));
     what = text("the gradient or statistic for {} is NaN, infinite or too large to square",
                 quoted_names(names));
   }
   std::string cause = "Lower the learning rate, or scale the data";
+  if (options_.step.precision == Precision::kFloat16)
+    cause += ". If the forward pass exceeds fp16's range, use keep_float32 or the precision bf16";
   for (size_t i = data.size(); i-- > 0;) {
     if (const int64_t position = first_not_finite(data[i]); position >= 0) {
       cause = text("Remove the {} at {} of {}", data[i].item(position),

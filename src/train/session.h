@@ -17,8 +17,9 @@ class Session {
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
 
-  // Throws, with the state unchanged, if the loss or a gradient is not finite.
-  Totals run(StepKind kind, std::span<const Tensor> data);
+  // Throws, with the state unchanged, if the loss or a gradient is not finite. With a loss scaler,
+  // a step whose gradients alone overflow is skipped instead.
+  Totals run(StepKind kind, std::span<const Tensor> data, std::optional<double> loss_scale = {});
   NamedTensors gradients(std::span<const Tensor> data);
 
   // Compiles and plans a step without running it, which finds any error in the shapes.
@@ -34,8 +35,12 @@ class Session {
   Arena& arena() { return arena_; }
 
   std::optional<Profiler> profiler;  // While there is one, it watches the steps.
+  bool skipped_last_update = false;
 
  private:
+  Totals run_scaled(StepKind kind, std::span<const Tensor> data, std::optional<LossScaler> scaler);
+  // Parameters, or else statistics, whose entry in a step's report is not finite.
+  Names not_finite(std::span<const double> report, bool parameters) const;
   void check_batch_size(std::span<const Tensor> data);
   // Checks the data, and then binds it.
   std::span<void* const> arguments_for(std::span<const Tensor> data);

@@ -3,6 +3,7 @@
 #include "base/random.h"
 #include "base/shape.h"
 #include "onnx/node.h"
+#include "train/loss_scaling.h"
 #include "train/optimizer.h"
 #include "train/setup.h"
 
@@ -27,6 +28,7 @@ Totals& Totals::operator+=(const Totals& other) {
   weight += other.weight;
   correct += other.correct;
   counted += other.counted;
+  skipped_steps += other.skipped_steps;
   return *this;
 }
 
@@ -35,7 +37,8 @@ Metrics Totals::metrics() const {
           counted > 0 ? std::optional(correct / counted) : std::nullopt};
 }
 
-State::State(Setup& setup, const TrainerOptions& options) : seed(options.seed) {
+State::State(Setup& setup, const TrainerOptions& options)
+    : seed(options.seed), scaler(scaler_for(options.step)) {
   for (const Choice& choice : setup.choices) {
     if (choice.weight.role == Weight::Role::kConstant) continue;
     Variable& variable = variables.emplace_back(Variable{choice.weight, choice.changes});
@@ -46,7 +49,8 @@ State::State(Setup& setup, const TrainerOptions& options) : seed(options.seed) {
     // The file's tensor may be mapped read-only, or shared with one that it was merged with.
     value = std::move(value).unshared();
     for (size_t i = 0; variable.trains() && i < slot_names(options.optimizer).size(); ++i) {
-      variable.slots.push_back(Tensor::zeros(variable.value.dtype(), variable.value.shape()));
+      variable.slots.push_back(
+          Tensor::zeros(slot_dtype(options.optimizer, value.dtype()), value.shape()));
     }
   }
 }

@@ -15,7 +15,7 @@ struct Variable {
   Weight weight;
   bool changes = false;
   Tensor value;               // In the weight's storage order, and never in 16 bits.
-  std::vector<Tensor> slots;  // The optimizer's, laid out like the value.
+  std::vector<Tensor> slots;  // The optimizer's, laid out like the value. They may be bfloat16.
 
   bool is_parameter() const { return weight.role == Weight::Role::kParameter; }
   bool trains() const { return changes && is_parameter(); }
@@ -32,6 +32,7 @@ struct Totals {
   double weight = 0;
   double correct = 0;
   double counted = 0;
+  int64_t skipped_steps = 0;
 
   Totals& operator+=(const Totals& other);
   Metrics metrics() const;
@@ -59,6 +60,7 @@ struct State {
   int64_t step = 0;
   uint64_t seed = 0;
   Position position;
+  std::optional<LossScaler> scaler;
 };
 
 }  // namespace onnxtrain

@@ -19,23 +19,26 @@ using namespace ops;
 
 // A graph's inputs after the data, by what they are.
 struct StateInputs {
-  Value random_key, step, rate;
+  Value random_key, step, rate, loss_scale;
   std::vector<Values> variables;  // Each with its slots.
 
   static void declare(Graph& graph, const State& state) {
     graph.add_input("random key", {DType::kInt64});
     graph.add_input("step", {DType::kFloat64});
     graph.add_input("rate", {DType::kFloat64});
+    graph.add_input("loss scale", {DType::kFloat64});
     for (const Variable& variable : state.variables) {
-      const Type type{variable.value.dtype(), to_dims(variable.value.shape())};
-      for (size_t i = 0; i <= variable.slots.size(); ++i)
-        graph.add_input(variable.weight.name, type);
+      const Dims shape = to_dims(variable.value.shape());
+      graph.add_input(variable.weight.name, {variable.value.dtype(), shape});
+      for (const Tensor& slot : variable.slots)
+        graph.add_input(variable.weight.name, {slot.dtype(), shape});
     }
   }
 
   StateInputs(const Graph& graph, size_t data_count, const State& state) {
     auto next = graph.inputs().begin() + static_cast<int64_t>(data_count);
-    for (Value* scalar : {&random_key, &step, &rate}) *scalar = *next++;
+    for (Value* scalar : {&random_key, &step, &rate, &loss_scale}) *scalar = *next++;
+    if (!state.scaler) loss_scale = {};
     for (const Variable& variable : state.variables) {
       const auto first = std::exchange(next, next + 1 + std::ssize(variable.slots));
       variables.emplace_back(first, next);
@@ -95,8 +98,9 @@ Values trace_backward(const Values& forward, const StateInputs& in, const State&
   }
   // A batch whose labels are all ignored has no loss and no gradient.
   const Value weight = forward[1];
+  const Value scale = in.loss_scale ? cast(in.loss_scale, weight.dtype()) : scalar_like(weight, 1);
   const Values gradients =
-      differentiate(forward[0], where(less(0, weight), 1 / weight, 0), trained);
+      differentiate(forward[0], where(less(0, weight), scale / weight, 0), trained);
   auto gradient = gradients.begin();
   auto statistic = forward.begin() + kTotalsLength;
   Values changes;
@@ -119,8 +123,13 @@ void add_commit(Graph& graph, const Values& changes, const RowGradients& as_rows
     const Value change = changes[next++];
     if (!change) continue;
     const Values& arrays = in.variables[i];
-    const UpdateInputs inputs{
-        in.rate, in.step, arrays[0], change, {arrays.begin() + 1, arrays.end()}};
+    const UpdateInputs inputs{in.rate,
+                              in.step,
+                              arrays[0],
+                              change,
+                              {arrays.begin() + 1, arrays.end()},
+                              in.loss_scale,
+                              moment_draws(in.random_key, i)};
     const Values updated = !state.variables[i].trains() ? Values{change}
                            : rows                       ? rows->build_update(optimizer, inputs)
                                                         : build_update(optimizer, inputs);
@@ -174,7 +183,7 @@ std::unique_ptr<Graph> trace_step(StepKind kind, const Setup& setup, const Train
   report.push_back(squared_norms(present));
   graph->outputs = {concat(report, 0)};
   if (kind == StepKind::kGradients) {
-    graph->outputs.insert(graph->outputs.end(), present.begin(), present.end());
+    for (const Value change : present) graph->outputs.push_back(unscaled(change, in.loss_scale));
   } else {
     add_commit(*graph, changes, as_rows, in, state, options.optimizer);
   }

@@ -14,9 +14,9 @@ namespace onnxtrain {
 struct Trainer::Impl {
   Impl(Model model, const TrainerOptions& options) : session(std::move(model), options) {}
 
-  double loss(StepKind kind, const Arrays& batch) {
+  double loss(StepKind kind, const Arrays& batch, std::optional<double> loss_scale = {}) {
     const std::scoped_lock lock(mutex);
-    return session.run(kind, session.inputs().arrange_batch(batch)).metrics().loss;
+    return session.run(kind, session.inputs().arrange_batch(batch), loss_scale).metrics().loss;
   }
 
   NamedTensors copies(bool parameters) {
@@ -46,7 +46,19 @@ Trainer::Trainer(Trainer&&) noexcept = default;
 Trainer& Trainer::operator=(Trainer&&) noexcept = default;
 Trainer::~Trainer() = default;
 
-double Trainer::train_step(const Arrays& batch) { return impl_->loss(StepKind::kTrain, batch); }
+double Trainer::train_step(const Arrays& batch, std::optional<double> loss_scale) {
+  return impl_->loss(StepKind::kTrain, batch, loss_scale);
+}
+
+bool Trainer::all_finite() const {
+  const std::scoped_lock lock(impl_->mutex);
+  return !impl_->session.skipped_last_update;
+}
+
+std::optional<LossScaler> Trainer::loss_scaler() const {
+  const std::scoped_lock lock(impl_->mutex);
+  return impl_->session.state().scaler;
+}
 
 double Trainer::eval_step(const Arrays& batch) { return impl_->loss(StepKind::kEvaluate, batch); }
 

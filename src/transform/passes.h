@@ -13,6 +13,9 @@ namespace onnxtrain {
 // moves a bias into its matmul. It runs before differentiation.
 std::unique_ptr<Graph> recognize(const Graph& graph);
 
+// Replaces each recognized GELU with its tanh approximation.
+std::unique_ptr<Graph> approximate_gelus(const Graph& graph);
+
 // Where only a slice of a value is used, computes only that slice. A classifier that reads its
 // first token so skips the other tokens in most of its last layer.
 std::unique_ptr<Graph> drop_unused_rows(const Graph& graph);

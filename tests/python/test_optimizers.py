@@ -65,5 +65,5 @@ def test_a_large_embedding_is_updated_by_row_as_pytorch_updates_it_whole(name, s
 @pytest.mark.parametrize("name", ["SGD", "AdamW"])
 def test_arguments_and_defaults_are_pytorchs(name):
     theirs = list(inspect.signature(getattr(torch.optim, name)).parameters.values())[1:]
-    ours = fields(getattr(onnxtrain.optim, name))
+    ours = [f for f in fields(getattr(onnxtrain.optim, name)) if f.name != "moments"]
     assert [(f.name, f.default) for f in ours] == [(p.name, p.default) for p in theirs[: len(ours)]]

@@ -1,3 +1,4 @@
+#include "cpu/simd/adam_16_bit.h"
 #include "cpu/simd/simd.h"
 #include "ops/adam.h"
 #include "ops/elementwise.h"
@@ -58,7 +59,25 @@ void float_from_bool(const void* const* inputs, void* output, int64_t count) {
   });
 }
 
+constexpr hn::Rebind<uint16_t, Floats> kBFloatBits;
+
+template <class Lanes>
+HWY_INLINE void store_at_random(Lanes lanes, Vector values, Vector draws, uint16_t* output) {
+  const auto push = hn::BitCast(kWords, hn::ConvertInRangeTo(kInts, draws * K(ops::kCutBitsRange)));
+  const auto bits = hn::ShiftRight<16>(hn::BitCast(kWords, values) + push);
+  lanes.store(hn::TruncateTo(kBFloatBits, bits), kBFloatBits, output);
+}
+
+void round_at_random_loop(const void* const* inputs, void* output, int64_t count) {
+  const auto* x = static_cast<const float*>(inputs[0]);
+  const auto* draws = static_cast<const float*>(inputs[1]);
+  for_each_vector(count, [=](auto lanes) HWY_ATTR {
+    store_at_random(lanes, lanes.load(x), lanes.load(draws), static_cast<uint16_t*>(output));
+  });
+}
+
 ElementLoop find(const Op& op) {
+  if (&op == &ops::kRoundAtRandom) return round_at_random_loop;
 #define ELEMENT_OP(Name, name, arity, kind, ...) \
   IF_FLOATS_##kind(if (&op == &ops::k##Name) return name##_loop;)
 #include "ops/element_ops.inc"
@@ -78,24 +97,52 @@ HWY_INLINE Vector root(Vector x) { return hn::Sqrt(x); }
 #define ADAM_INLINE HWY_INLINE
 #include "ops/adam_formula.inc"
 
-void adam(Buffers buffers, int64_t first, int64_t count) {
+template <class Lanes>
+HWY_INLINE Vector load_moment(Lanes lanes, const float* moments) {
+  return lanes.load(moments);
+}
+
+template <class Lanes>
+HWY_INLINE Vector load_moment(Lanes lanes, const uint16_t* moments) {
+  const auto bits = hn::PromoteTo(kWords, lanes.load(kBFloatBits, moments));
+  return hn::BitCast(kFloats, hn::ShiftLeft<16>(bits));
+}
+
+// `Moment` is float, or uint16_t for the bits of a bfloat16.
+template <class Moment>
+void adam_loop(Buffers buffers, [[maybe_unused]] uint64_t key, int64_t first, int64_t count) {
   const auto factor = [&](int index)
                           HWY_ATTR { return hn::Set(kFloats, *buffers.in<float>(4 + index)); };
   const AdamFactors<Vector> factors{factor(0), factor(1), factor(2), factor(3),
                                     factor(4), factor(5), factor(6)};
-  const auto in = [&](int index) { return buffers.in<float>(index) + first; };
-  const auto out = [&](int index) { return buffers.out<float>(index) + first; };
-  for_each_vector(
-      count, [&factors, weights = in(0), gradient = in(1), means = in(2), squares = in(3),
-              new_weights = out(0), new_means = out(1), new_squares = out(2)](auto lanes) HWY_ATTR {
-        Vector mean = lanes.load(means);
-        Vector square = lanes.load(squares);
-        take_in_gradient(factors, lanes.load(gradient), mean, square);
-        lanes.store(stepped(factors, lanes.load(weights), mean, square), new_weights);
-        lanes.store(mean, new_means);
-        lanes.store(square, new_squares);
-      });
+  const float* weights = buffers.in<float>(0) + first;
+  const float* gradient = buffers.in<float>(1) + first;
+  const Moment* means = buffers.in<Moment>(2) + first;
+  const Moment* squares = buffers.in<Moment>(3) + first;
+  float* new_weights = buffers.out<float>(0) + first;
+  Moment* new_means = buffers.out<Moment>(1) + first;
+  Moment* new_squares = buffers.out<Moment>(2) + first;
+  for_each_vector(count, [=, &factors](auto lanes) HWY_ATTR {
+    Vector mean = load_moment(lanes, means);
+    Vector square = load_moment(lanes, squares);
+    take_in_gradient(factors, lanes.load(gradient), mean, square);
+    lanes.store(stepped(factors, lanes.load(weights), mean, square), new_weights);
+    if constexpr (std::is_same_v<Moment, float>) {
+      lanes.store(mean, new_means);
+      lanes.store(square, new_squares);
+    } else {
+      const Vector draws = uniform_lanes(key, hn::Iota(kWords, 0) + word(first + lanes.at));
+      store_at_random(lanes, mean, draws, new_means);
+      store_at_random(lanes, square, draws, new_squares);
+    }
+  });
 }
+
+void adam(Buffers buffers, int64_t first, int64_t count) {
+  adam_loop<float>(buffers, 0, first, count);
+}
+
+Adam16BitLoop adam_16_bit() { return adam_loop<uint16_t>; }
 
 const ElementLoops* element_table() {
   static constexpr ElementLoops kLoops{find, float_from_bool, uniform, adam};
@@ -111,6 +158,9 @@ namespace onnxtrain::cpu {
 
 HWY_EXPORT(element_table);
 const ElementLoops& element_loops() { return *HWY_DYNAMIC_DISPATCH(element_table)(); }
+
+HWY_EXPORT(adam_16_bit);
+Adam16BitLoop adam_16_bit_loop() { return HWY_DYNAMIC_DISPATCH(adam_16_bit)(); }
 
 }  // namespace onnxtrain::cpu
 #endif
