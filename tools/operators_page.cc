@@ -31,7 +31,7 @@ inlined. Strings, image decoding and `ai.onnx.ml` are out of scope.
   `query_seqlens`, packed batches and outputs of the scores. Their Attention also refuses `do_rotary`.
 - Convolutions and pooling have at most three spatial axes. Scan at opset 8 refuses `sequence_lens`.
   DequantizePacked, from opset 29, is refused. RoiAlign and MaxRoiPool give their boxes no gradient.
-- No gradient passes QuantizeLinear, so only the weights after the last one train.
+- Gradients pass straight through the [quantized ops](quantized.md). MatMulNBits refuses `g_idx`.
 - Random ops take their numbers from the run's seed, and ignore their own.
 - A Fourier transform's length may have no prime factor above 8192. Det has no gradient where it is
   zero.
@@ -64,7 +64,9 @@ bool passes_gradient(const std::string& qualified) {
   const ::onnx::OpSchema* schema = ::onnx::OpSchemaRegistry::Schema(node.op_type(), node.domain());
   for (size_t i = 0; i < (schema == nullptr ? 1 : schema->inputs().size()); ++i)
     node.add_input("x");
-  return (schema == nullptr || can_give_floats(*schema)) &&
+  const bool gives_codes = qualified.ends_with("Integer") || qualified.starts_with("QLinear") ||
+                           qualified.ends_with("QuantizeLinear");
+  return (schema == nullptr || gives_codes || can_give_floats(*schema)) &&
          reached_by_gradient(model, "y").contains("x");
 }
 

@@ -27,6 +27,7 @@ std::shared_ptr<const Schedule> compile(const Graph& graph, const Target& target
                                         const StepOptions& options) {
   std::unique_ptr<Graph> step =
       decompose(graph, [&](const Node& node) { return !target.has_kernel(node); });
+  step = keep_weights_packed(std::move(step));
   const std::optional<MixedPrecision> precision = mixed_precision(options);
   if (precision) step = round_operands(*step, *precision);
   step = place_copies(*fuse(*recompute(*step)), target);

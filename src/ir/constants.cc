@@ -18,12 +18,17 @@ constexpr int64_t kMostFoldedElements = 1024;
 
 bool all_constant(const Dims& dims) { return std::ranges::all_of(dims, &Dim::is_constant); }
 
+bool is_byte(DType dtype) { return dtype == DType::kInt8 || dtype == DType::kUInt8; }
+
 std::optional<Values> fold_constants(const Node& node) {
   std::vector<Tensor> inputs;
   int64_t allowed = kMostFoldedElements;
   for (const Value input : node.inputs) {
     if (!input.is(kConstant)) return std::nullopt;
-    allowed = std::max(allowed, inputs.emplace_back(input.node().attrs.tensor).size());
+    inputs.push_back(input.node().attrs.tensor);
+    // Quantized weights stay narrow.
+    if (!is_byte(input.dtype()) || is_byte(node.types[0].dtype))
+      allowed = std::max(allowed, inputs.back().size());
   }
   for (const Type& type : node.types) {
     if (product(type.shape).hint() > allowed) return std::nullopt;

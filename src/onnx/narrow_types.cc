@@ -112,6 +112,11 @@ DType working_dtype_of(int64_t element_type) {
   return format != nullptr ? format->working : working_dtype(require_dtype(element_type));
 }
 
+int narrow_bits(int64_t element_type) {
+  const Format* format = format_of(element_type);
+  return format != nullptr ? format->bits : 0;
+}
+
 Traced typed(Value value, int64_t element_type) {
   Traced traced = cast(value, working_dtype_of(element_type));
   if (onnx_number(traced.tensor.dtype()) != element_type)

@@ -9,6 +9,9 @@ namespace onnxtrain {
 // The type that holds values of any supported element type.
 DType working_dtype_of(int64_t element_type);
 
+// The width of a type that no Tensor holds, or zero for any other.
+int narrow_bits(int64_t element_type);
+
 // Marks a value as being of an element type. It must already be one of that type's values.
 Traced typed(Value value, int64_t element_type);
 

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/shape.h"
 #include "onnx/model.h"
+#include "onnx/narrow_types.h"
 #include "onnx/ort_model.h"
 #include "onnx/raw_data.h"
 #include "onnx/tensors.h"
@@ -32,8 +33,11 @@ class ExternalData {
     tensor.clear_external_data();
     tensor.clear_data_location();
 
-    const DType dtype = require_dtype(tensor.data_type());
-    const Shape shape(tensor.dims().begin(), tensor.dims().end());
+    // A type that no Tensor holds is taken as its bytes.
+    const int bits = narrow_bits(tensor.data_type());
+    const DType dtype = bits > 0 ? DType::kUInt8 : require_dtype(tensor.data_type());
+    Shape shape(tensor.dims().begin(), tensor.dims().end());
+    if (bits > 0) shape = {ceil_div(element_count(shape) * bits, 8)};
     const MappedFile& file = open(fields["location"]);
     const std::string& written = fields.try_emplace("offset", "0").first->second;
     size_t offset = 0;
@@ -77,12 +81,13 @@ void take_initializers(Model& model, const SplitModel& split, const MappedFile& 
   for (::onnx::TensorProto& tensor : *model.proto->mutable_graph()->mutable_initializer()) {
     const std::optional<std::span<const std::byte>> raw_data = *next_raw_data++;
     const auto pages = raw_data && file.owner ? file.lend(*raw_data) : nullptr;
-    // One of another type is an error only if something reads it.
-    if (!dtype_from_onnx(tensor.data_type()) && !is_external(tensor)) {
-      if (raw_data) tensor.set_raw_data(raw_data->data(), raw_data->size());
-      continue;
-    }
     try {
+      // One of another type is an error only if something reads it.
+      if (!dtype_from_onnx(tensor.data_type())) {
+        if (raw_data) tensor.set_raw_data(raw_data->data(), raw_data->size());
+        external.move_inside(tensor);
+        continue;
+      }
       if (model.initializers.contains(tensor.name())) fail("it is defined twice");
       model.initializers[tensor.name()] = is_external(tensor) ? external.take(tensor)
                                           : raw_data          ? read_tensor(tensor, *raw_data)

@@ -7,6 +7,7 @@
 #include "base/random.h"
 #include "ir/constants.h"
 #include "onnx/amendments.h"
+#include "onnx/codes.h"
 #include "onnx/custom_nodes.h"
 #include "onnx/narrow_types.h"
 #include "onnx/tensors.h"
@@ -151,7 +152,7 @@ Traced Scope::look_up(const std::string& name) {
   const auto proto = std::ranges::find(protos, name, &::onnx::TensorProto::name);
   if (proto == protos.end() || dtype_from_onnx(proto->data_type()))
     fail("'{}' is not computed. Its node does not support that output", name);
-  return names_[name] = constant_from(tracing.graph, *proto);
+  return names_[name] = narrow_initializer(tracing.graph, model, *proto);
 }
 
 void Scope::lower(const ::onnx::NodeProto& node) {
@@ -177,6 +178,7 @@ void Scope::lower(const ::onnx::NodeProto& node) {
 
 Results Scope::apply_as_registered(const ::onnx::NodeProto& proto, Results inputs) {
   const Customization custom = is_in_standard_body() ? Customization() : customization_of(proto);
+  inputs = with_held_scales(std::move(inputs));
   const OnnxNode node(proto, *this, with_stopped_edges(std::move(inputs), custom.stopped_inputs));
   Results outputs = apply(proto, node, custom.op);
   if (!custom.gradient) return outputs;
@@ -195,7 +197,7 @@ Results Scope::apply(const ::onnx::NodeProto& proto, const OnnxNode& node,
   if (const ::onnx::FunctionProto* function = local_function(model, proto))
     return call(*function, node);
   const auto rule = lowering_rules().find(qualified_op(proto));
-  Results outputs = rule != lowering_rules().end() ? rule->second.lower(node)
+  Results outputs = rule != lowering_rules().end() ? lower_with_stand_ins(rule->second, node)
                     : custom                       ? lower_custom_op(proto, node, custom)
                                                    : call(standard_body(proto, node), node);
   check_newer_attributes(proto, node);

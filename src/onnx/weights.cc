@@ -5,6 +5,7 @@
 #include "base/dtype.h"
 #include "base/shape.h"
 #include "onnx/contents.h"
+#include "onnx/quantized_tensors.h"
 #include "onnx/restore.h"
 #include "onnx/sources.h"
 #include "onnx/ties.h"
@@ -23,7 +24,8 @@ class WeightFinder {
         restored_(restore_initializers(model, repairs)),
         provenance_(model),
         links_(model),
-        reached_(reached_by_gradient(model, output)) {}
+        reached_(reached_by_gradient(model, output)),
+        quantized_(find_quantized_tensors(model)) {}
 
   std::vector<Weight> run() {
     std::vector<Weight> weights;
@@ -64,6 +66,7 @@ class WeightFinder {
 
   // Null for a parameter.
   const char* why_constant(const std::string& name, const Tensor& tensor) const {
+    if (quantized_.contains(name)) return quantized_.at(name);
     if (!reached_.contains(name)) return "no gradient reaches it from the loss";
     // Modules keep these as parameters that need no gradient, and no exporter records that.
     if (is_sinusoid_table(tensor)) return "a table of sines or cosines of the position";
@@ -138,6 +141,7 @@ class WeightFinder {
   const Provenance provenance_;
   const Links links_;
   const std::set<std::string> reached_;
+  const std::map<std::string, const char*> quantized_;
 };
 
 }  // namespace

@@ -36,6 +36,12 @@ Tensor narrowed(const Tensor& values, const ::onnx::TensorProto& tensor) {
   return data;
 }
 
+// For a type that no Tensor holds, whose data stays in the proto.
+Tensor take_bytes(::onnx::TensorProto& tensor) {
+  const std::shared_ptr<const std::string> bytes(tensor.release_raw_data());
+  return Tensor::view(DType::kUInt8, {std::ssize(*bytes)}, bytes->data(), {}, bytes);
+}
+
 void add_field(::onnx::TensorProto& tensor, const char* key, const std::string& value) {
   auto* field = tensor.add_external_data();
   field->set_key(key);
@@ -60,8 +66,9 @@ void write_filled(::onnx::ModelProto proto, const Model& model, const TensorMap&
   int64_t offset = 0;
   for (::onnx::TensorProto& tensor : *proto.mutable_graph()->mutable_initializer()) {
     const TensorMap& source = replaced.contains(tensor.name()) ? replaced : model.initializers;
-    if (!source.contains(tensor.name())) continue;
-    const Tensor data = narrowed(source.at(tensor.name()), tensor);
+    const bool is_hollow = source.contains(tensor.name());
+    if (!is_hollow && (!data_file || !tensor.has_raw_data())) continue;
+    const Tensor data = is_hollow ? narrowed(source.at(tensor.name()), tensor) : take_bytes(tensor);
     if (!data_file || data.byte_size() < kLeastExternalBytes) {
       tensor.set_raw_data(data.data(), data.byte_size());
       continue;

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "onnx/lower.h"
+#include "onnx/quantized_tensors.h"
 #include "onnxtrain/trainer.h"
 #include "train/loss.h"
 #include "train/setup.h"
@@ -94,6 +95,11 @@ std::string weights_section(const Setup& setup, bool training) {
                  rows);
 }
 
+std::string integers_section(const Setup& setup) {
+  const std::vector<Row> rows = describe_quantized_integers(setup.model);
+  return section(text("Quantized, and will not train ({} tensors)", rows.size()), rows);
+}
+
 }  // namespace
 
 Inspection inspect(const std::filesystem::path& model, const TrainerOptions& options) {
@@ -123,7 +129,7 @@ Inspection inspect(const std::filesystem::path& model, const TrainerOptions& opt
                             : "The model cannot be trained: export it without the unsupported ops.";
   return {
       text("{}\n{}{}{}{}{}{}\n{}\n", printable(model.string()), ports_section(setup),
-           weights_section(setup, true), weights_section(setup, false),
+           weights_section(setup, true), weights_section(setup, false) + integers_section(setup),
            section("Notes", sentences(setup.notes)), section("Warnings", sentences(setup.warnings)),
            section("Unsupported ops", unsupported), verdict),
       trainable};

@@ -1,6 +1,7 @@
 #include "base/error.h"
 #include "onnx/node.h"
 #include "ops/elementwise.h"
+#include "ops/stand_in.h"
 
 // What ONNX Runtime Training puts in the forward part of its artifacts. Most are standard ops with
 // more outputs, which only its own backward pass reads.
@@ -20,17 +21,14 @@ Results lower_scaled_sum(const OnnxNode& node) {
   return {sum};
 }
 
-// The gradient passes straight through the rounding, wherever the range holds the value.
 Results lower_fake_quant(const OnnxNode& node) {
   const Value x = node.input(0);
   const Value scale = stop_gradient(node.input(1));
   const Value zero_point = stop_gradient(cast(node.input(2), x.dtype()));
-  const Value level = round(x / scale) + zero_point;
-  const Value clamped = minimum(maximum(level, static_cast<double>(node.integer("quant_min", 0))),
-                                static_cast<double>(node.integer("quant_max", 255)));
-  const Value inside = equal(clamped, level);
-  return {stop_gradient((clamped - zero_point) * scale) + where(inside, x - stop_gradient(x), 0),
-          inside};
+  const Value codes =
+      round_to_codes(x / scale, zero_point, static_cast<double>(node.integer("quant_min", 0)),
+                     static_cast<double>(node.integer("quant_max", 255)));
+  return {(codes - zero_point) * scale, equal(codes, round(x / scale) + zero_point)};
 }
 
 const bool kAdded = add_lowerings({
