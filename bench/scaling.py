@@ -1,4 +1,4 @@
-"""Times onnxtrain alone: on new lengths, over a long run, on more threads and on shared cores."""
+"""Times onnxtrain alone: on new lengths, padding, a long run, more threads and shared cores."""
 
 import argparse
 import statistics
@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from changing_lengths import WHOLE_STEPS, shorter_lengths
 from files import Files
+from padded_batches import KINDS
 from prepare import prepared
 from process import Worker
 from race import FEWEST_STEPS, add_options, parse_options
@@ -31,6 +32,21 @@ def new_lengths(files: Files, options: argparse.Namespace) -> Row:
         "Extra": f"{new / planned - 1:+.1%}",
         "Peak before, MB": figure(before.peak_megabytes),
         "Peak after, MB": figure(after.peak_megabytes),
+    }
+
+
+def padding(files: Files, options: argparse.Namespace) -> Row:
+    system = replace(OURS, module="padded_batches")
+    with Worker(system, files, options.threads) as worker:
+        worker.take_turn(2 * len(KINDS))
+        times = worker.take_turn(FEWEST_STEPS * options.rounds * len(KINDS)).times
+    plain, full, half, new = (statistics.median(times[i :: len(KINDS)]) for i in range(len(KINDS)))
+    return {
+        "Full, not skipping, ms": figure(plain),
+        "Full, ms": figure(full),
+        "Half padding, ms": figure(half),
+        "Speed-up": ratio(full / half),
+        "A new count of tokens, ms": figure(new),
     }
 
 
@@ -86,6 +102,7 @@ def shared_cores(files: Files, options: argparse.Namespace) -> Row:
 # Each test, and its workloads by default.
 TESTS: dict[str, tuple[Callable[[Files, argparse.Namespace], Row], list[str]]] = {
     "lengths": (new_lengths, ["minilm", "lora", "lstm"]),
+    "padding": (padding, ["minilm", "lora"]),
     "long-run": (long_run, ["tiny", "mlp", "lenet"]),
     "threads": (more_threads, LARGE),
     "sharing": (shared_cores, ["tiny", "mlp", *LARGE]),
@@ -107,6 +124,8 @@ def main() -> None:
         names = options.workloads or usual
         if measure is new_lengths:
             names = [name for name in names if "input_ids" in ALL_WORKLOADS[name].axes]
+        if measure is padding:
+            names = [name for name in names if "attention_mask" in ALL_WORKLOADS[name].axes]
         if names:
             print_table([{"Workload": name} | measure(prepared(name), options) for name in names])
 

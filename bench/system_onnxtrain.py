@@ -1,13 +1,15 @@
 """onnxtrain's step, through the public API and with its defaults."""
 
 from collections.abc import Callable
+from typing import Any
 
 import onnxtrain
 from files import Task
 
 
-def open_trainer(task: Task) -> onnxtrain.Trainer:
-    return onnxtrain.Trainer(task.model_path, threads=task.threads, **task.facts.trainer_options)
+def open_trainer(task: Task, **changes: Any) -> onnxtrain.Trainer:
+    options = task.facts.trainer_options | changes
+    return onnxtrain.Trainer(task.model_path, threads=task.threads, **options)
 
 
 def open_step(task: Task) -> Callable[[], float]:

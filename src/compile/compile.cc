@@ -3,6 +3,7 @@
 #include "ir/op.h"
 #include "transform/passes.h"
 #include "transform/precision.h"
+#include "transform/skip_padding.h"
 
 namespace onnxtrain {
 namespace {
@@ -16,11 +17,14 @@ std::optional<MixedPrecision> mixed_precision(const StepOptions& options) {
 
 }  // namespace
 
-std::unique_ptr<Graph> prepare_for_gradient(const Graph& graph, const StepOptions& options) {
+std::unique_ptr<Graph> prepare_for_gradient(const Graph& graph, const StepOptions& options,
+                                            size_t data_count) {
   std::unique_ptr<Graph> forward = recognize(graph);
   if (options.tanh_gelu) forward = approximate_gelus(*forward);
-  return decompose(*drop_unused_rows(*forward),
-                   [](const Node& node) { return node.op->gradient == nullptr; });
+  forward = drop_unused_rows(*forward);
+  if (options.skip_padding && data_count > 0)
+    forward = skip_padding(std::move(forward), data_count, graph.peek);
+  return decompose(*forward, [](const Node& node) { return node.op->gradient == nullptr; });
 }
 
 std::shared_ptr<const Schedule> compile(const Graph& graph, const Target& target,

@@ -7,8 +7,10 @@
 
 namespace onnxtrain {
 
-// Readies a traced forward graph for `differentiate`.
-std::unique_ptr<Graph> prepare_for_gradient(const Graph& graph, const StepOptions& options = {});
+// Readies a traced forward graph for `differentiate`. Its first `data_count` inputs are the batch,
+// which may tell of padding. Only a Program can run a graph that skips it.
+std::unique_ptr<Graph> prepare_for_gradient(const Graph& graph, const StepOptions& options = {},
+                                            size_t data_count = 0);
 
 // Takes a whole step through the remaining passes. The result serves any sizes that its guards
 // allow. Here `keep_float32` holds origins, as `with_kept_nodes` leaves it.

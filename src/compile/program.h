@@ -34,16 +34,20 @@ class Program {
   int64_t trace_count() const { return trace_count_; }
 
  private:
-  // What runs on this data have shown, by the index of the assumption.
+  // What runs on this data have shown, by the index of the assumption or under kRowCounts.
   using Facts = std::map<size_t, Tensor>;
 
   struct SizedPlan {
-    std::vector<std::pair<DType, Shape>> data;
     Plan plan;
+    Shape row_counts;  // Of the tokens that are not skipped.
+    std::vector<std::pair<DType, Shape>> data{};
   };
 
   Plan& plan_for(std::span<const Tensor> data, Arguments arguments, const Facts& facts);
-  Plan make_plan(std::span<const Tensor> data, Arguments arguments, const Facts& facts);
+  SizedPlan make_plan(std::span<const Tensor> data, Arguments arguments, Facts facts);
+  std::optional<SizedPlan> plan_with_counts(const std::shared_ptr<const Schedule>& schedule,
+                                            const Binding& binding, std::span<const Tensor> data,
+                                            Arguments arguments, Facts& facts);
 
   Tracer tracer_;
   Backend& backend_;

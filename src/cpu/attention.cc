@@ -1,6 +1,7 @@
 #include "ops/attention.h"
 
 #include "base/random.h"
+#include "cpu/head_place.h"
 #include "cpu/kernels.h"
 #include "cpu/packed_product.h"
 #include "cpu/simd/attention.h"
@@ -18,13 +19,15 @@ constexpr int64_t kMostRows = 66;
 // What does not change from one run to the next.
 struct Sizes {
   ops::AttentionSettings settings;
-  std::vector<Layout> inputs;
+  std::span<const Layout> inputs;
   int64_t all_queries;  // As dropout counts them.
   DType precision, result;
+  int threads;
   int64_t heads = inputs[kQueries].shape[1];
-  int64_t queries = inputs[kQueries].shape[2];
+  int64_t queries = inputs[kScoreBias].shape[2];
   int64_t width = inputs[kQueries].shape[3];
-  int64_t keys = inputs[kValues].shape[2];
+  int64_t keys = inputs[kScoreBias].shape[3];
+  bool is_packed = ops::is_packed_attention(inputs.size());
   int64_t value_width = inputs[kValues].shape[3];
   // With a spare cache line, or a column of the scores would fall in a few cache sets.
   int64_t score_stride = padded_floats(keys + 1);
@@ -38,6 +41,24 @@ struct Sizes {
 
   const AttentionLoops* loops = &attention_loops();
   const HalfLoops* half = &half_loops(precision);
+
+  HeadPlace place_of(int64_t index, Buffers buffers) const {
+    if (!is_packed) return {index / heads, index % heads};
+    const std::span places(buffers.in<int64_t>(inputs.size() - 1), inputs.back().size());
+    return HeadPlace::shared_out(index, inputs[kScoreBias].shape[0], heads, threads)
+        .among(places, keys);
+  }
+
+  // For one row of packed tokens.
+  Sizes with_length(int64_t length) const {
+    Sizes own = *this;
+    own.queries = own.keys = length;
+    own.keys_across = keys_across.resized(width, length);
+    own.values_across = values_across.resized(value_width, length);
+    own.keys_down = keys_down.resized(length, width);
+    own.values_down = values_down.resized(length, value_width);
+    return own;
+  }
 };
 
 // Where a thread's arrays start in its own floats.
@@ -69,10 +90,10 @@ class Head {
  public:
   Head(const Sizes& sizes, const Places& places, Buffers buffers, int64_t index, float* floats,
        Lookahead& ahead)
-      : sizes_(sizes),
+      : at_(sizes.place_of(index, buffers)),
+        sizes_(sizes.is_packed ? sizes.with_length(at_.length) : sizes),
         places_(places),
         buffers_(buffers),
-        index_(index),
         floats_(floats),
         ahead_(&ahead) {}
 
@@ -82,11 +103,11 @@ class Head {
     ahead_->clear();
     for (const ops::AttentionInput which : {kKeys, kValues, kQueries, kOutputGrad, kOutput}) {
       if (which >= kOutput && !backward) continue;
-      const Shape& shape = sizes_.inputs[which].shape;
-      ahead_->add(region_of(input(which), {0, shape[2]}, {0, shape[3]}));
+      ahead_->add(
+          region_of(input(which), {0, length_of(which)}, {0, sizes_.inputs[which].shape[3]}));
     }
     for (int which = 0; which <= (backward ? kValues : 0); ++which) {
-      const int64_t length = sizes_.inputs[which].shape[2];
+      const int64_t length = length_of(which);
       const int64_t width = backward ? sizes_.inputs[which].shape[3] : sizes_.value_width;
       ahead_->add(region_of(stored_output(which, length, width), {0, length}, {0, width}));
     }
@@ -94,6 +115,7 @@ class Head {
   }
 
   void forward() const {
+    if (sizes_.is_packed && at_.length == 0) return;
     pack_keys(sizes_.keys_across, input(kKeys).transposed(), places_.keys_across);
     sizes_.values_down.pack(input(kValues), floats_ + places_.values);
     for_each_block([&](const Block& block) {
@@ -118,6 +140,8 @@ class Head {
   }
 
   void backward() const {
+    if (sizes_.is_packed && sizes_.settings.gives_bias_gradient) clear_bias_gradient();
+    if (sizes_.is_packed && at_.length == 0) return;
     pack_keys(sizes_.keys_across, input(kKeys).transposed(), places_.keys_across);
     pack_keys(sizes_.keys_down, input(kKeys), places_.keys_down);
     sizes_.values_across.pack(input(kValues).transposed(), floats_ + places_.values);
@@ -142,17 +166,32 @@ class Head {
   }
 
  private:
+  int64_t length_of(int which) const {
+    return which == kKeys || which == kValues ? sizes_.keys : sizes_.queries;
+  }
+
+  // The head's place among all those of the batch.
+  int64_t index() const { return at_.row * sizes_.heads + at_.head; }
+
+  void clear_bias_gradient() const {
+    const Shape& shape = sizes_.inputs[kScoreBias].shape;
+    const int64_t scores = shape[2] * shape[3];
+    std::fill_n(buffers_.out<float>(kScoreBias) + index() * scores, scores, 0.0F);
+  }
+
   Matrix input(ops::AttentionInput which) const {
     const Layout& layout = sizes_.inputs[which];
     const Shape& strides = layout.strides;
     const Matrix heads{buffers_.in<float>(which), strides[0], strides[1], is_half(layout.dtype)};
-    return {heads.from(index_ / sizes_.heads, index_ % sizes_.heads).data, strides[2], strides[3],
-            heads.is_half};
+    const bool is_bias = which == kScoreBias;
+    const int64_t row = sizes_.is_packed && !is_bias ? 0 : at_.row;
+    const Matrix head{heads.from(row, at_.head).data, strides[2], strides[3], heads.is_half};
+    return is_bias ? head.from(at_.first, at_.first) : head.from(at_.start, 0);
   }
 
   Matrix stored_output(int which, int64_t length, int64_t width) const {
     const Matrix all{buffers_.out<float>(which), sizes_.heads * width, 1, is_half(sizes_.result)};
-    return all.from(index_ / sizes_.heads * length, index_ % sizes_.heads * width);
+    return all.from(sizes_.is_packed ? at_.start : at_.row * length, at_.head * width);
   }
 
   RowSpan output(int which, int64_t length, int64_t width) const {
@@ -165,7 +204,9 @@ class Head {
 
   // Where a row starts among the scores of all the heads.
   int64_t position(const Block& block, int64_t row, int64_t queries) const {
-    return (index_ * queries + block.first + row) * sizes_.keys;
+    return (index() * queries + at_.first + block.first + row) *
+               sizes_.inputs[kScoreBias].shape[3] +
+           at_.first;
   }
 
   void pack(const PackedProduct& product, Matrix b, double scale, int64_t place) const {
@@ -219,7 +260,9 @@ class Head {
   }
 
   float* per_query(int output, const Block& block) const {
-    return buffers_.out<float>(output) + index_ * sizes_.queries + block.first;
+    const int64_t earlier_heads = sizes_.is_packed ? at_.head : index();
+    return buffers_.out<float>(output) + earlier_heads * sizes_.inputs[kQueries].shape[2] +
+           at_.start + block.first;
   }
 
   float dropout_gain() const { return static_cast<float>(sizes_.settings.dropout_gain()); }
@@ -266,7 +309,8 @@ class Head {
       sizes_.loops->differentiate(score_row(block, row), dense_row(bias, row, block.keys), totals,
                                   grad);
       if (!sizes_.settings.gives_bias_gradient) continue;
-      float* bias_grad = buffers_.out<float>(kScoreBias) + position(block, row, sizes_.queries);
+      float* bias_grad = buffers_.out<float>(kScoreBias) +
+                         position(block, row, sizes_.inputs[kScoreBias].shape[2]);
       std::fill_n(std::copy_n(grad, block.keys, bias_grad), sizes_.keys - block.keys, 0.0F);
     }
   }
@@ -285,10 +329,10 @@ class Head {
                       .ahead = ahead_});
   }
 
-  const Sizes& sizes_;
+  HeadPlace at_;
+  Sizes sizes_;
   const Places& places_;
   Buffers buffers_;
-  int64_t index_;
   float* floats_;
   Lookahead* ahead_;
   uint64_t random_key_ =
@@ -297,13 +341,17 @@ class Head {
 
 template <bool kBackward>
 Kernel prepare(const Signature& signature, ThreadPool& pool) {
-  const Sizes sizes{ops::AttentionSettings::from(signature.attrs()), signature.inputs,
-                    std::max(signature.inputs[kQueries].shape[2], signature.dims[0]),
-                    signature.attrs().dtype, signature.outputs[0].dtype};
+  const auto inputs = std::make_shared<std::vector<Layout>>(signature.inputs);
+  const Sizes sizes{ops::AttentionSettings::from(signature.attrs()),
+                    *inputs,
+                    std::max(signature.inputs[kScoreBias].shape[2], signature.dims[0]),
+                    signature.attrs().dtype,
+                    signature.outputs[0].dtype,
+                    pool.threads()};
   const Places places(sizes, kBackward);
-  const int64_t heads = signature.inputs[kQueries].shape[0] * sizes.heads;
+  const int64_t heads = signature.inputs[kScoreBias].shape[0] * sizes.heads;
   const Tasks tasks(pool, heads, signature.inputs[kScoreBias].size() * 16);
-  return {[=, &pool](Buffers buffers, std::byte* scratch) {
+  return {[=, &pool, kept = inputs](Buffers buffers, std::byte* scratch) {
             pool.run(tasks.count(), [&](int64_t task, int thread) {
               float* floats = reinterpret_cast<float*>(scratch) + thread * places.end;
               const Range own = part_of(heads, tasks.count(), task);

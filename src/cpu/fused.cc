@@ -41,7 +41,8 @@ class FusedStage final : public Stage {
     for (size_t i = 0; i < signature.inputs.size(); ++i) {
       const Layout& layout = signature.inputs[i];
       Array input{body.inputs()[i].id(), static_cast<int>(i), width_of(layout.dtype)};
-      if (is_scalar[input.value] && !program_.needs_block(input.value)) {
+      if ((is_scalar[input.value] && !program_.needs_block(input.value)) ||
+          program_.is_table(input.value)) {
         scalars_.push_back(input);
       } else {
         inputs_.push_back(

@@ -2,7 +2,6 @@
 
 #include "base/random.h"
 #include "ops/elementwise.h"
-#include "ops/random.h"
 #include "ops/reduce.h"
 
 namespace onnxtrain::cpu {
@@ -119,7 +118,8 @@ class FusedProgram::Compiler {
     if (node.op == &ops::kUniform) {
       instruction.draw = static_cast<int>(program_.draws_.size());
       program_.draws_.push_back(
-          {node.attrs.ints[0], ops::random_positions(dense_signature(node, binding_))});
+          {node.attrs.ints[0], ops::RandomPositions(dense_signature(node, binding_))});
+      if (node.inputs.size() > 1) program_.is_table_[node.inputs[1].id()] = true;
     } else {
       instruction.loop = loop_for(node);
       for (const Value input : node.inputs) program_.needs_block_[input.id()] = true;
@@ -138,7 +138,7 @@ class FusedProgram::Compiler {
 };
 
 FusedProgram::FusedProgram(const Signature& signature, std::vector<bool> is_scalar)
-    : slots_(is_scalar.size(), -1), needs_block_(is_scalar.size()) {
+    : slots_(is_scalar.size(), -1), needs_block_(is_scalar.size()), is_table_(is_scalar.size()) {
   Compiler(*this, signature, std::move(is_scalar)).run();
 }
 
@@ -165,8 +165,9 @@ void FusedProgram::draw(const Instruction& instruction, const Blocks& blocks, in
       derive_key(*reinterpret_cast<const uint64_t*>(blocks[instruction.operands[0]]), draw.stream);
   auto* result = reinterpret_cast<float*>(blocks[instruction.result]);
   draw.positions.for_each_run(
-      position, position + count, [&](int64_t from, int64_t to, int64_t run) {
-        loops_->uniform(key, from, draw.positions.inner().from_stride, result + to - position, run);
+      position, position + count, reinterpret_cast<const int64_t*>(blocks[instruction.operands[1]]),
+      [&](int64_t from, int64_t to, int64_t run) {
+        loops_->uniform(key, from, draw.positions.step(), result + to - position, run);
       });
 }
 

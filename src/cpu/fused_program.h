@@ -5,6 +5,7 @@
 
 #include "cpu/simd/chain.h"
 #include "cpu/simd/simd.h"
+#include "ops/random.h"
 
 namespace onnxtrain::cpu {
 
@@ -25,6 +26,8 @@ class FusedProgram {
   int slot_count() const { return slot_count_; }
   // Whether a scalar input must fill a block all the same.
   bool needs_block(int value) const { return needs_block_[value]; }
+  // Whether an input is a table to look things up in. Its block is then all of it.
+  bool is_table(int value) const { return is_table_[value]; }
 
   // The blocks hold the `count` elements from `position` on.
   void run(const Blocks& blocks, int64_t position, int64_t count, Lookahead* ahead) const;
@@ -34,7 +37,7 @@ class FusedProgram {
 
   struct Draw {
     int64_t stream;
-    StridedWalk positions;
+    ops::RandomPositions positions;
   };
   // A loop, a draw or else a chain.
   struct Instruction {
@@ -54,6 +57,7 @@ class FusedProgram {
   std::vector<int> slots_;
   int slot_count_ = 0;
   std::vector<bool> needs_block_;
+  std::vector<bool> is_table_;
   const ElementLoops* loops_ = &element_loops();
   const ChainLoops* chain_ = &chain_loops();
 };

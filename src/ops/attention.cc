@@ -8,6 +8,7 @@
 #include "ops/indexing.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
+#include "ops/packing.h"
 #include "ops/random.h"
 #include "ops/reduce.h"
 
@@ -30,7 +31,8 @@ Types infer_attention(const Values& inputs, const Attrs& /*attrs*/) {
   };
   require_shape(inputs[kKeys], heads(values.dim(2), queries.dim(3)), "keys");
   require_shape(values, heads(values.dim(2), values.dim(3)), "values");
-  require_shape(inputs[kScoreBias], heads(queries.dim(2), values.dim(2)), "a bias");
+  if (!is_packed_attention(inputs.size()))
+    require_shape(inputs[kScoreBias], heads(queries.dim(2), values.dim(2)), "a bias");
   const Type per_query{queries.dtype(), heads(queries.dim(2), 1)};
   return {result_type(queries, values.dim(3)), per_query, per_query};
 }
@@ -60,7 +62,32 @@ struct Scores {
   }
 };
 
+// Unpacks the inputs for `decompose`, and packs its results.
+Values decompose_packed(Values inputs, const Attrs& attrs,
+                        Values (*decompose)(const Values&, const Attrs&)) {
+  constexpr TokenAxes kOfHeads{0, 2};
+  const bool is_gradient = inputs.size() > kInverseTotal;
+  const Value places = inputs.back();
+  inputs.pop_back();
+  const Value bias = inputs[kScoreBias];
+  const auto unpacked = [&](Value x) {
+    return unpack(x, kOfHeads, places, {bias.dim(0), x.dim(1), bias.dim(2), x.dim(3)});
+  };
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (i != kScoreBias && i != kRandomKey) inputs[i] = unpacked(inputs[i]);
+  }
+  const Value is_present = unpacked(broadcast(scalar_like(bias, 1), {1, 1, places.size(), 1}));
+  inputs[kScoreBias] =
+      where(equal(swap_last_axes(is_present), 0), -std::numeric_limits<double>::infinity(), bias);
+  Values results = decompose(inputs, attrs);
+  for (int i = 0; i < 3; ++i)
+    results[i] = pack(results[i], is_gradient || i == 0 ? TokenAxes{0, 1} : kOfHeads, places);
+  return results;
+}
+
 Values decompose_attention(const Values& inputs, const Attrs& attrs) {
+  if (is_packed_attention(inputs.size()))
+    return decompose_packed(inputs, attrs, decompose_attention);
   const Scores scores{inputs, AttentionSettings::from(attrs)};
   const Value top = reduce_max(scores.biased, {-1});
   const Value masked = equal(top, -std::numeric_limits<double>::infinity());
@@ -73,6 +100,8 @@ Values decompose_attention(const Values& inputs, const Attrs& attrs) {
 }
 
 Values decompose_attention_grad(const Values& inputs, const Attrs& attrs) {
+  if (is_packed_attention(inputs.size()))
+    return decompose_packed(inputs, attrs, decompose_attention_grad);
   const Scores scores{inputs, AttentionSettings::from(attrs)};
   const Value g = inputs[kOutputGrad];
   const Value probabilities = exp(scores.biased - inputs[kShift]) * inputs[kInverseTotal];
@@ -91,9 +120,9 @@ Values attention_gradient(const Backward& backward) {
   AttentionSettings settings = AttentionSettings::from(backward.attrs());
   settings.gives_bias_gradient = backward.wanted[kScoreBias];
   Values inputs = backward.node.inputs;
-  inputs.insert(inputs.end(), {swap_heads_and_length(backward.output()),
-                               swap_heads_and_length(backward.gradient()), backward.output(1),
-                               backward.output(2)});
+  inputs.insert(inputs.begin() + kOutput, {swap_heads_and_length(backward.output()),
+                                           swap_heads_and_length(backward.gradient()),
+                                           backward.output(1), backward.output(2)});
   Values gradients = backward.node.graph->apply(kAttentionGrad, inputs, settings.to_attrs());
   for (const int i : {kQueries, kKeys, kValues}) gradients[i] = swap_heads_and_length(gradients[i]);
   return gradients;
@@ -101,7 +130,11 @@ Values attention_gradient(const Backward& backward) {
 
 // For so many products across the width of the keys, and of the values.
 double attention_flops(const Signature& signature, int with_keys, int with_values) {
-  return product_flops(signature.inputs[kScoreBias].size(),
+  // Packed tokens count as rows of one length.
+  const Shape& queries = signature.inputs[kQueries].shape;
+  const int64_t rows = std::max<int64_t>(signature.inputs[kScoreBias].shape[0], 1);
+  const int64_t keys = signature.inputs[kKeys].shape[2] * queries[0];
+  return product_flops(queries[0] * queries[1] * queries[2] * keys / rows,
                        with_keys * signature.inputs[kKeys].shape[3] +
                            with_values * signature.inputs[kValues].shape[3]);
 }
@@ -131,7 +164,9 @@ struct AttentionSample {
   AttentionSettings settings;
 
   explicit AttentionSample(Sampler& s) {
-    const Shape scores{2, s.pick(1, 2), s.size(), s.size()};
+    Shape scores{2, s.pick(1, 2), s.size(), s.size()};
+    const bool is_packed = s.pick(0, 2) == 0;
+    if (is_packed) scores[3] = scores[2];
     const int64_t width = s.size();
     settings = {.scale = 1 / std::sqrt(width),
                 .masked_rows = static_cast<MaskedRows>(s.pick(0, 1)),
@@ -144,6 +179,15 @@ struct AttentionSample {
     inputs.push_back(
         broadcast(sample_bias(s, inputs[0], scores, settings.masked_rows), to_dims(scores)));
     inputs.push_back(s.indices({}, 1000));
+    if (is_packed) pack_tokens(s, scores[2]);
+  }
+
+  // The end of the first row, which may be none of it, and the start of the second.
+  void pack_tokens(Sampler& s, int64_t length) {
+    const Shape run = axis_range(s.pick(0, length), length + s.pick(1, length));
+    const Value places = constant(inputs[0].graph(), Tensor({std::ssize(run)}, run));
+    for (const int i : {kQueries, kKeys, kValues}) inputs[i] = pack(inputs[i], {0, 2}, places);
+    inputs.push_back(places);
   }
 };
 
@@ -185,9 +229,9 @@ const Op& kAttentionGrad = define({
           auto [inputs, settings] = AttentionSample(s);
           Shape shape = hints(inputs[kQueries].shape());
           shape[3] = inputs[kValues].dim(3).hint();
-          inputs.insert(inputs.end(), {sample_heads(s, shape), sample_heads(s, shape)});
+          inputs.insert(inputs.begin() + kOutput, {sample_heads(s, shape), sample_heads(s, shape)});
           shape[3] = 1;
-          inputs.insert(inputs.end(), {s.floats(shape, 3, 5), s.floats(shape, 0.1, 1)});
+          inputs.insert(inputs.begin() + kShift, {s.floats(shape, 3, 5), s.floats(shape, 0.1, 1)});
           settings.gives_bias_gradient = s.pick(0, 1) == 0;
           return inputs[0].graph().apply(kAttentionGrad, inputs, settings.to_attrs());
         },

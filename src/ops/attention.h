@@ -21,6 +21,13 @@ enum AttentionInput : uint8_t {
   kInverseTotal,
 };
 
+// For packed tokens, both ops have their places as a last input, and the batch of every array but
+// the bias is one. In each row of the bias's batch the places must be one run, and those tokens
+// then see only each other.
+inline bool is_packed_attention(size_t input_count) {
+  return input_count == kRandomKey + 2 || input_count == kInverseTotal + 2;
+}
+
 extern const Op& kAttention;  // -> output, shift, inverse total. Only the first carries a gradient.
 // Gives the gradients of the queries, keys and values, and if asked that of the bias.
 extern const Op& kAttentionGrad;

@@ -88,6 +88,8 @@ Types infer_concat(const Values& inputs, const Attrs& attrs) {
 
 Value simplify_concat(const Values& inputs, const Attrs& attrs, const Type& /*type*/) {
   if (inputs.size() == 1) return inputs[0];
+  // Such as a decoder's empty cache.
+  if (inputs.size() == 2 && inputs[0].dim(attrs.ints[0]).is(0)) return inputs[1];
   const Shape& order = inputs[0].node().attrs.ints;
   Values parts;
   for (const Value input : inputs) {

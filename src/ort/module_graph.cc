@@ -266,7 +266,7 @@ std::unique_ptr<Graph> ModuleGraph::trace(Gradients gradients, const StepOptions
   } catch (const Error& error) {
     fail("{} cannot run on this data: {}", model_.label, error.what());
   }
-  std::unique_ptr<Graph> graph = prepare_for_gradient(traced, options);
+  std::unique_ptr<Graph> graph = prepare_for_gradient(traced, options, data.size());
   const Values& inputs = graph->inputs();
   for (size_t i = 0; i < changed.size(); ++i)
     graph->updates.push_back({inputs[changed[i]], graph->outputs[output_names_.size() + i]});

@@ -5,6 +5,7 @@
 #include "onnx/quantized_tensors.h"
 #include "onnxtrain/trainer.h"
 #include "train/loss.h"
+#include "train/padding_report.h"
 #include "train/setup.h"
 
 namespace onnxtrain {
@@ -123,15 +124,17 @@ Inspection inspect(const std::filesystem::path& model, const TrainerOptions& opt
   }
   if (unsupported.empty()) check_nodes(setup.model, {setup.prediction});
   const bool trainable = unsupported.empty() && setup.trains_anything();
+  const Names padding = trainable ? describe_padding(setup, chosen) : Names();
   const char* verdict = trainable ? "The model can be trained."
                         : unsupported.empty()
                             ? "The model cannot be trained: it has no parameter that would train."
                             : "The model cannot be trained: export it without the unsupported ops.";
   return {
-      text("{}\n{}{}{}{}{}{}\n{}\n", printable(model.string()), ports_section(setup),
+      text("{}\n{}{}{}{}{}{}{}\n{}\n", printable(model.string()), ports_section(setup),
            weights_section(setup, true), weights_section(setup, false) + integers_section(setup),
-           section("Notes", sentences(setup.notes)), section("Warnings", sentences(setup.warnings)),
-           section("Unsupported ops", unsupported), verdict),
+           section("Padding", sentences(padding)), section("Notes", sentences(setup.notes)),
+           section("Warnings", sentences(setup.warnings)), section("Unsupported ops", unsupported),
+           verdict),
       trainable};
 }
 

@@ -160,7 +160,7 @@ std::unique_ptr<Graph> trace_step(StepKind kind, const Setup& setup, const Train
   }
   if (kind == StepKind::kCheckData) keep_data_checks(traced, data.size());
 
-  std::unique_ptr<Graph> graph = prepare_for_gradient(traced, options.step);
+  std::unique_ptr<Graph> graph = prepare_for_gradient(traced, options.step, data.size());
   if (kind == StepKind::kCheckData || kind == StepKind::kPredict) return graph;
   const Values forward = graph->outputs;
   Values report =

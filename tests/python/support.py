@@ -143,3 +143,10 @@ def under_first_names(arrays, module):
     """A tied parameter has several names, and PyTorch lists it under the first."""
     first = {id(parameter): name for name, parameter in module.named_parameters()}
     return {first[id(module.get_parameter(name))]: array for name, array in arrays.items()}
+
+
+def matmul_flops(trainer, batch):
+    """What the matrix products of one forward and backward pass add up to."""
+    with trainer.profile() as profile:
+        trainer.gradients(*batch)
+    return sum(kernel.flops for kernel in profile.kernels if kernel.op == "matmul")

@@ -15,7 +15,7 @@ from torch.onnx import TrainingMode
 import models
 import onnxtrain
 from architectures import ARCHITECTURES, ROWS, batch_for, loss_of
-from support import assert_gradients_match, run_in_onnxruntime, under_first_names
+from support import assert_gradients_match, matmul_flops, run_in_onnxruntime, under_first_names
 
 SETTINGS = ["legacy-default", "legacy-keeping", "dynamo-default", "dynamo-keeping"]
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d)
@@ -122,3 +122,19 @@ def test_patterns_find_weights_that_the_exporter_renamed(exported, setting):
     trainer = onnxtrain.Trainer(folder / f"{setting}.onnx", trainable="*layer.1.*query.weight")
     (name,) = trainer.gradients(*batch_for("bert", module, 0))
     assert name.startswith(("onnx::MatMul_", "val_"))
+
+
+@pytest.mark.parametrize("setting", SETTINGS)
+@pytest.mark.parametrize("name", ["bert", "distilbert", "gpt2", "llama", "llama_lora", "t5"])
+def test_padding_is_skipped(name, setting, exported):
+    module, folder = exported(name)
+    *inputs, labels = batch_for(name, module, 1)
+    is_decoder = name.startswith(("gpt2", "llama"))
+    loss, batch = ("causal_lm", inputs) if is_decoder else ("cross_entropy", [*inputs, labels])
+    skipping, plain = (
+        onnxtrain.Trainer(folder / f"{setting}.onnx", loss, skip_padding=on) for on in (True, False)
+    )
+    assert matmul_flops(skipping, batch) < 0.95 * matmul_flops(plain, batch)
+    ours, expected = skipping.gradients(*batch), plain.gradients(*batch)
+    whole = np.sqrt(sum(np.sum(gradient**2) for gradient in expected.values()))
+    assert max(np.linalg.norm(ours[key] - expected[key]) for key in expected) < 1e-6 * whole

@@ -69,7 +69,8 @@ def test_activations_take_16_bits_and_no_kernel_is_added(name, tmp_path):
     path = export(model, batch[:-1], tmp_path / "model.onnx", axes)
     kernels = {}
     for precision in ("fp32", "bf16"):
-        trainer = onnxtrain.Trainer(path, precision=precision)
+        # Packing the tokens copies floats, which is much of so small a model's traffic.
+        trainer = onnxtrain.Trainer(path, precision=precision, skip_padding=False)
         with trainer.profile() as profile:
             trainer.train_step(*batch)
         kernels[precision] = [kernel for kernel in profile.kernels if kernel.phase == "forward"]
