@@ -16,7 +16,7 @@ void add_scaler_flags(CLI::App& command, std::optional<onnxtrain::LossScaler>& s
   group.add_option("--up-scale-window", settings->up_scale_window,
                    "The clean steps after which the scale grows");
   group.add_option("--min-loss-scale", settings->min_loss_scale);
-  group.add_option("--max-loss-scale", settings->max_loss_scale);
+  group.add_option("--max-loss-scale", settings->max_loss_scale)->default_str("16777216");
   group.add_option("--growth-factor", settings->growth_factor, "After a clean window");
   group.add_option("--backoff-factor", settings->backoff_factor, "After an overflow");
   group.add_option("--patience", settings->patience,

@@ -5,6 +5,13 @@
 #include "ops/reduce.h"
 
 namespace onnxtrain::cpu {
+namespace {
+
+void float_from_bfloat16(const void* const* inputs, void* output, int64_t count) {
+  half_loops(DType::kBFloat16).widen(inputs[0], static_cast<float*>(output), count);
+}
+
+}  // namespace
 
 std::vector<int> last_readers(const Graph& body) {
   std::vector<int> readers(body.value_count(), -1);
@@ -102,8 +109,9 @@ class FusedProgram::Compiler {
   ElementLoop loop_for(const Node& node) const {
     const DType operands = node.inputs.back().dtype();
     const ElementLoops& loops = *program_.loops_;
-    if (node.op == &ops::kCast && operands == DType::kBool && node.attrs.dtype == DType::kFloat32) {
-      return loops.float_from_bool;
+    if (node.op == &ops::kCast && node.attrs.dtype == DType::kFloat32) {
+      if (operands == DType::kBool) return loops.float_from_bool;
+      if (operands == DType::kBFloat16) return float_from_bfloat16;
     }
     const ElementLoop vector_loop = operands == DType::kFloat32 ? loops.find(*node.op) : nullptr;
     return vector_loop != nullptr ? vector_loop : node.op->element_loop(node);

@@ -64,7 +64,7 @@ def test_follows_pytorchs_float32_moments_on_any_threads(name, settings):
 @pytest.mark.parametrize(("name", "settings"), SETTINGS)
 def test_a_large_embedding(name, settings):
     start = np.zeros((33_000, 64), np.float32)
-    trainer, weights, reference = pair(EMBEDDING, start, name, settings)
+    trainer, weights, reference = pair(EMBEDDING, start, name, settings, precision="fp16")
     for step in range(4):
         ids, g = np.random.default_rng(step).integers(0, 50, 40), normal(40, 64, seed=step)
         trainer.train_step(ids, g)
@@ -106,6 +106,29 @@ def test_checkpoints_keep_16_bits_and_load_as_either(make):
     for each in (unbroken, resumed, narrowed):
         each.fit(data, epochs=2)
     assert state_of(resumed) == state_of(narrowed) == state_of(unbroken)
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("float16", np.float16), ("double", np.float64)])
+def test_kernels_and_scalars_of_other_types_resume(kind, dtype):
+    graph = (
+        f"net ({kind}[n, 2, 5, 5] x) => ({kind}[n, 4, 3, 4] y) {{ a = Conv(x, w) y = Mul(a, s) }}"
+    )
+    model = parse(graph, w=normal(4, 2, 3, 2).astype(dtype), s=dtype(0.5))
+    options = {"trainable": ["w", "s"], "loss_scaler": onnxtrain.amp.LossScaler(8)}
+    first, second = (
+        onnxtrain.Trainer(model, "mse", AdamW(moments="bf16"), **options) for _ in range(2)
+    )
+    batch = normal(3, 2, 5, 5), normal(3, 4, 3, 4)
+    gradients = first.gradients(*batch)
+    first.train_step(*batch)
+    first.save("run.ckpt")
+    for name, gradient in gradients.items():
+        mean = moments_in("run.ckpt")[f"optimizer/exp_avg/{name}"]
+        np.testing.assert_allclose(mean.double(), 0.1 * gradient, rtol=2**-7)
+    second.load("run.ckpt")
+    for trainer in (first, second):
+        trainer.train_step(*batch)
+    assert state_of(second) == state_of(first)
 
 
 def test_fp16_is_refused():
