@@ -11,6 +11,7 @@ dependencies:
       - onnxruntime>=1.23,<2
       - onnxscript>=0.5,<1
       - transformers>=5,<6
+      - peft>=0.18,<1  # pip finds its need of torch met by pytorch-cpu.
       - safetensors>=0.6,<1
       - scikit-learn>=1.5,<2
       - pytest>=8,<10

@@ -94,12 +94,15 @@ void bind_options(nb::module_& module) {
       .def_rw("skip_padding", &StepOptions::skip_padding);
   module.def("parse_bytes", parse_bytes);
   using Patterns = std::vector<std::string>;
+  nb::class_<LoRA>(module, "LoRA").def(nb::init<int64_t, double, double, Patterns>());
   nb::class_<TrainerOptions>(module, "TrainerOptions")
       .def(nb::init<Loss, Optimizer, std::string, std::optional<Patterns>, Patterns, uint64_t,
                     std::optional<int>>(),
            nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
            nb::arg().none())
       .def_rw("step", &TrainerOptions::step)
+      .def_rw("lora", &TrainerOptions::lora, nb::arg().none())
+      .def_rw("save_frozen", &TrainerOptions::save_frozen, nb::arg().none())
       .def_rw("as_written", &TrainerOptions::as_written)
       .def_rw("padding_idx", &TrainerOptions::padding_idx)
       .def_rw("stop_gradient", &TrainerOptions::stop_gradient)
@@ -197,6 +200,8 @@ void bind_trainer(nb::module_& module) {
           WithoutGil())
       .def("save", &Trainer::save, WithoutGil())
       .def("load", &Trainer::load, WithoutGil())
+      .def("save_adapter", &Trainer::save_adapter, WithoutGil())
+      .def("load_adapter", &Trainer::load_adapter, WithoutGil())
       .def("export", &Trainer::export_model, WithoutGil());
 }
 

@@ -278,6 +278,13 @@ OnnxtrainError* onnxtrain_trainer_save(const OnnxtrainTrainer* trainer, const ch
 OnnxtrainError* onnxtrain_trainer_load(OnnxtrainTrainer* trainer, const char* path);
 /// Writes the model, in inference form, with the current weights.
 OnnxtrainError* onnxtrain_trainer_export(const OnnxtrainTrainer* trainer, const char* path);
+/// Keeps the adapters as nodes of their own, which the call above does only for quantized layers.
+OnnxtrainError* onnxtrain_trainer_export_unmerged(const OnnxtrainTrainer* trainer,
+                                                  const char* path);
+/// In PEFT's layout. `root` is the submodule that PEFT will wrap, or NULL for the whole module.
+OnnxtrainError* onnxtrain_trainer_save_adapter(const OnnxtrainTrainer* trainer, const char* folder,
+                                               const char* root);
+OnnxtrainError* onnxtrain_trainer_load_adapter(OnnxtrainTrainer* trainer, const char* folder);
 
 // Loss scaling: see docs/loss-scaling.md ----------------------------------------------------------
 

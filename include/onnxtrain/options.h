@@ -55,6 +55,15 @@ struct AdamW {
 
 using Optimizer = std::variant<AdamW, SGD>;
 
+/// Low-rank adapters, as PEFT's: a layer's result gains alpha / rank * B(A(dropout(x))).
+struct LoRA {
+  int64_t rank = 8;
+  double alpha = 16;
+  double dropout = 0;
+  /// Names or glob patterns of linear layers. By default, all but the last.
+  std::vector<std::string> targets{};
+};
+
 struct TrainerOptions {
   Loss loss{};
   Optimizer optimizer{};
@@ -79,6 +88,11 @@ struct TrainerOptions {
   /// Whether BatchNormalization's running variance is unbiased. By default, if PyTorch wrote the
   /// file.
   std::optional<bool> unbiased_variance{};
+
+  /// Adds adapters. Then only they train, and what `trainable` names.
+  std::optional<LoRA> lora{};
+  /// Whether checkpoints hold the frozen weights, or only their digests. By default, unless `lora`.
+  std::optional<bool> save_frozen{};
 };
 
 /// Where `fit` shows its progress.

@@ -60,8 +60,15 @@ class ONNXTRAIN_API Trainer {
   /// Saves all that a run needs to continue, as one safetensors file.
   void save(const std::filesystem::path& path) const;
   void load(const std::filesystem::path& path);
-  /// Writes the model, in inference form, with the current weights.
-  void export_model(const std::filesystem::path& path) const;
+  /// Writes the model, in inference form, with the current weights. Adapters stay as nodes of their
+  /// own beside quantized weights, and everywhere without `merge_adapters`.
+  void export_model(const std::filesystem::path& path, bool merge_adapters = true) const;
+  /// Saves the adapters, and whatever else trains, as a folder in PEFT's layout. `root` names the
+  /// submodule that PEFT will wrap, if that is not the whole exported module.
+  void save_adapter(const std::filesystem::path& folder, const std::string& root = "") const;
+  /// Throws the error that `save_adapter` would, so that a long run need not end in it.
+  void check_save_adapter(const std::filesystem::path& folder, const std::string& root = "") const;
+  void load_adapter(const std::filesystem::path& folder);
 
  private:
   struct Impl;

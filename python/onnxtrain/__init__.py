@@ -3,6 +3,7 @@
 from onnxtrain import amp, api, artifacts, optim
 from onnxtrain._core import Error, Profile, __version__
 from onnxtrain._gradient_graph import GradientGraphBuilder, get_optimized_model
+from onnxtrain._lora import LoRA
 from onnxtrain._ort_types import OrtValue, SessionOptions, set_seed
 from onnxtrain._trainer import ExportWarning, Trainer
 from onnxtrain.custom_ops import (
@@ -18,6 +19,7 @@ __all__ = [
     "Error",
     "ExportWarning",
     "GradientGraphBuilder",
+    "LoRA",
     "OrtValue",
     "Profile",
     "SessionOptions",

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from onnxtrain import _core, amp, optim
 from onnxtrain._core import Error, Profile
+from onnxtrain._lora import LoRA, native_lora
 from onnxtrain._step_options import (
     Patterns,
     StepKeywords,
@@ -48,6 +49,8 @@ class Trainer:
         frozen: Names or glob patterns of what does not.
         seed: For dropout and shuffling.
         threads: By default, as many as the process may use.
+        lora: Adds adapters. Then only they train, and what `trainable` names. See docs/lora.md.
+        save_frozen: Whether checkpoints hold the frozen weights. By default, unless `lora`.
         output: The output that the loss reads, if the model has several.
         class_axis: For cross_entropy, where the shapes do not tell.
         class_weights: For cross_entropy: a weight for each class.
@@ -75,6 +78,8 @@ class Trainer:
         seed: int = 0,
         threads: int | None = None,
         *,
+        lora: LoRA | None = None,
+        save_frozen: bool | None = None,
         output: str | None = None,
         class_axis: int | None = None,
         class_weights: ArrayLike | None = None,
@@ -109,6 +114,8 @@ class Trainer:
         if not isinstance(padding_idx, Mapping | None):
             raise TypeError("padding_idx must map names to rows, as {'*embed*': 0} does")
         options.step = step_options(**step)
+        options.lora = native_lora(lora)
+        options.save_frozen = save_frozen
         options.as_written = pattern_list(as_written)
         options.padding_idx = dict(padding_idx or {})
         options.stop_gradient = pattern_list(stop_gradient)
@@ -236,9 +243,23 @@ class Trainer:
         """Restores a checkpoint of the same model, optimizer and trainable set."""
         self._native.load(path)
 
-    def export(self, path: FilePath) -> None:
-        """Writes the model, in inference form, with the current weights."""
-        self._native.export(path)
+    def export(self, path: FilePath, *, merge_adapters: bool = True) -> None:
+        """Writes the model, in inference form, with the current weights.
+
+        Adapters stay as nodes beside quantized weights, and everywhere without `merge_adapters`.
+        """
+        self._native.export(path, merge_adapters)
+
+    def save_adapter(self, folder: FilePath, *, root: str = "") -> None:
+        """Saves the adapters, and whatever else trains, as a folder in PEFT's layout.
+
+        `root` names the submodule that PEFT will wrap, if that is not the whole exported module.
+        """
+        self._native.save_adapter(folder, root)
+
+    def load_adapter(self, folder: FilePath) -> None:
+        """Takes the values of an adapter that this class or PEFT saved."""
+        self._native.load_adapter(folder)
 
 
 def _open(model: object, options: _core.TrainerOptions) -> _core.Trainer:

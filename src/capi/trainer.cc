@@ -67,6 +67,21 @@ std::map<std::string, int64_t> read_padding(OptionReader& reader) {
   return padding;
 }
 
+// Any of its settings turns it on.
+std::optional<LoRA> read_lora(OptionReader& reader) {
+  LoRA lora;
+  std::optional<int64_t> rank;
+  std::optional<double> alpha;
+  std::optional<double> dropout;
+  reader.read("lora_rank", rank);
+  reader.read("lora_alpha", alpha);
+  reader.read("lora_dropout", dropout);
+  reader.read("lora_targets", lora.targets);
+  if (!rank && !alpha && !dropout && lora.targets.empty()) return std::nullopt;
+  return LoRA{rank.value_or(lora.rank), alpha.value_or(lora.alpha), dropout.value_or(lora.dropout),
+              lora.targets};
+}
+
 TrainerOptions trainer_options(const OnnxtrainOptions* given) {
   OptionReader reader(given, "this trainer");
   TrainerOptions options{read_loss(reader)};
@@ -75,6 +90,8 @@ TrainerOptions trainer_options(const OnnxtrainOptions* given) {
   reader.read("output", options.output);
   reader.read("trainable", options.trainable);
   reader.read("frozen", options.frozen);
+  options.lora = read_lora(reader);
+  reader.read("save_frozen", options.save_frozen);
   reader.read("seed", options.seed);
   reader.read("threads", options.threads);
   options.step = read_step_options(reader);
@@ -302,6 +319,26 @@ OR_ERROR
 
 OnnxtrainError* onnxtrain_trainer_load(OnnxtrainTrainer* trainer, const char* path) try {
   NEED(trainer)->trainer.load(NEED(path));
+  return nullptr;
+}
+OR_ERROR
+
+OnnxtrainError* onnxtrain_trainer_save_adapter(const OnnxtrainTrainer* trainer, const char* folder,
+                                               const char* root) try {
+  NEED(trainer)->trainer.save_adapter(NEED(folder), root == nullptr ? "" : root);
+  return nullptr;
+}
+OR_ERROR
+
+OnnxtrainError* onnxtrain_trainer_load_adapter(OnnxtrainTrainer* trainer, const char* folder) try {
+  NEED(trainer)->trainer.load_adapter(NEED(folder));
+  return nullptr;
+}
+OR_ERROR
+
+OnnxtrainError* onnxtrain_trainer_export_unmerged(const OnnxtrainTrainer* trainer,
+                                                  const char* path) try {
+  NEED(trainer)->trainer.export_model(NEED(path), /*merge_adapters=*/false);
   return nullptr;
 }
 OR_ERROR

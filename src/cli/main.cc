@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "artifacts.h"
+#include "lora_flags.h"
 #include "onnxtrain/onnxtrain.h"
 #include "step_flags.h"
 
@@ -52,6 +53,7 @@ struct Flags {
   std::vector<std::string> trainable, padding_idx;
   onnxtrain::TrainerOptions trainer;
   OptimizerFlags optimizer;
+  AdapterFlags adapter;
   onnxtrain::FitOptions fit;
   bool resume = false;
   bool quiet = false;
@@ -78,6 +80,7 @@ void add_model_flags(CLI::App& command, Flags& flags) {
   };
   add_list("--trainable", flags.trainable, "Train only what matches this name or pattern");
   add_list("--frozen", flags.trainer.frozen, "Keep what matches this name or pattern");
+  add_lora_flags(command, flags.trainer.lora);
   add_list("--as-written", flags.trainer.as_written, "Leave out this repair")->delimiter(',');
   add_list("--padding-idx", flags.padding_idx,
            "NAME=ROW: an embedding's row that gets no gradient");
@@ -132,6 +135,9 @@ void add_fit_flags(CLI::App& command, Flags& flags) {
   auto* checkpoint = command.add_option("--checkpoint", flags.fit.checkpoint,
                                         "Save a checkpoint here after each epoch");
   command.add_flag("--resume", flags.resume, "Continue from the checkpoint")->needs(checkpoint);
+  command.add_option("--save-frozen", flags.trainer.save_frozen,
+                     "Whether checkpoints hold the frozen weights. By default, false with LoRA");
+  add_adapter_flags(command, flags.adapter);
   command.add_flag("-q,--quiet", flags.quiet, "Show no progress");
   command
       .add_option("--profile", flags.trace, "Show where the time goes, and write a Perfetto trace")
@@ -172,11 +178,13 @@ int fit(Flags flags) {
   for (const std::string& warning : trainer.warnings()) std::cerr << "warning: " << warning << "\n";
   const onnxtrain::Arrays data = onnxtrain::Arrays::load(flags.data);
   if (!flags.validation.empty()) flags.fit.validation = onnxtrain::Arrays::load(flags.validation);
+  prepare_adapter(trainer, flags.adapter);
   if (flags.resume) trainer.load(flags.fit.checkpoint);
   if (flags.quiet) flags.fit.console = {};
   if (!flags.trace.empty()) trainer.start_profile();
   trainer.fit(data, flags.fit);
-  trainer.export_model(flags.result);
+  if (!flags.adapter.save.empty()) trainer.save_adapter(flags.adapter.save, flags.adapter.root);
+  trainer.export_model(flags.result, flags.adapter.merge);
   if (!flags.quiet) std::cerr << "wrote " << flags.result.string() << "\n";
   if (flags.trace.empty()) return 0;
   const onnxtrain::Profile profile = trainer.stop_profile();

@@ -5,6 +5,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "onnx/contents.h"
+#include "onnx/initializers.h"
 #include "onnx/provenance.h"
 #include "onnx/tensors.h"
 #include "onnx/uses.h"
@@ -58,20 +59,8 @@ class Restorer {
   }
 
   void add(const std::string& name, const Tensor& tensor, Restored restored) {
-    model_.initializers[name] = tensor;
+    add_initializer(model_, name, tensor);
     restored_[name] = std::move(restored);
-    ::onnx::TensorProto& proto = *graph_.add_initializer();
-    proto.set_name(name);
-    proto.set_data_type(onnx_number(tensor.dtype()));
-    proto.mutable_dims()->Add(tensor.shape().begin(), tensor.shape().end());
-    if (model_.proto->ir_version() >= 4) return;
-    // Before IR version 4, each initializer is an input too.
-    ::onnx::ValueInfoProto& input = *graph_.add_input();
-    input.set_name(name);
-    auto& type = *input.mutable_type()->mutable_tensor_type();
-    type.set_elem_type(proto.data_type());
-    auto& shape = *type.mutable_shape();
-    for (const int64_t size : tensor.shape()) shape.add_dim()->set_dim_value(size);
   }
 
   void add_copy(const std::string& name, const std::string& source, Restored restored = {}) {

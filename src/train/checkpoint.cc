@@ -6,6 +6,7 @@
 #include "base/shape.h"
 #include "onnx/ort_model.h"
 #include "train/checkpoint_file.h"
+#include "train/frozen.h"
 #include "train/loss_scaling.h"
 #include "train/optimizer.h"
 
@@ -121,13 +122,14 @@ void save_checkpoint(const State& state, const Optimizer& optimizer,
   }
   for (const auto& [name, variable, stored] : entries_of(state, optimizer))
     file.tensors[name] = variable->to_file_layout(stored);
+  if (!state.saves_frozen) leave_out_frozen(state, file);
   write_checkpoint_file(std::move(file), path);
 }
 
 void load_checkpoint(State& state, const Optimizer& optimizer, const std::filesystem::path& path) {
   const MappedFile mapped = map_file(path);
   SafeTensors file;
-  const std::vector<Entry> entries = entries_of(state, optimizer);
+  std::vector<Entry> entries = entries_of(state, optimizer);
   State loaded = state;  // Shares the tensors, and holds the new counters until all is checked.
   std::optional<LossScaler::State> scaler_state;
   try {
@@ -137,6 +139,8 @@ void load_checkpoint(State& state, const Optimizer& optimizer, const std::filesy
           "format 'onnxtrain'");
     }
     file = read_checkpoint_file(mapped);
+    check_left_out(file, state);
+    std::erase_if(entries, [&](const Entry& entry) { return is_left_out(file, entry.name); });
     match_optimizer(file, optimizer, entries);
     match_moment_types(file, entries);
     check_tensors(file, entries);

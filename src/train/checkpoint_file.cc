@@ -9,6 +9,8 @@ namespace {
 constexpr std::string_view kFormat = "onnxtrain";
 constexpr int64_t kFormatVersion = 1;
 
+}  // namespace
+
 // Covers the content and not its arrangement, so any safetensors writer may copy a checkpoint.
 std::string checksum_of(const SafeTensors& file) {
   XXH3_state_t hash;
@@ -26,8 +28,6 @@ std::string checksum_of(const SafeTensors& file) {
   }
   return text("xxh3:{:016x}", XXH3_64bits_digest(&hash));
 }
-
-}  // namespace
 
 SafeTensors read_checkpoint_file(const MappedFile& mapped) {
   SafeTensors file = SafeTensors::read(mapped);

@@ -11,6 +11,8 @@ namespace onnxtrain {
 // The `optimizer` of a checkpoint that holds only weights.
 constexpr std::string_view kNoOptimizer = "none";
 
+std::string checksum_of(const SafeTensors& file);
+
 // Checks the format, its version and the checksum. An error does not name the file.
 SafeTensors read_checkpoint_file(const MappedFile& mapped);
 // Adds those three.

@@ -69,6 +69,12 @@ void require_matches(const char* option, const Names& patterns,
   }
 }
 
+// Without `trainable` that is everything, or with adapters nothing.
+bool is_in_trainable(const Weight& weight, const TrainerOptions& options) {
+  return options.trainable ? first_match(*options.trainable, weight) != nullptr : !options.lora;
+}
+
+// An adapter comes with `changes` set.
 void choose_parameter(Choice& choice, const TrainerOptions& options) {
   Weight& weight = choice.weight;
   // A pattern chooses among the parameters, but an exact name can overrule the guess of a constant.
@@ -81,7 +87,7 @@ void choose_parameter(Choice& choice, const TrainerOptions& options) {
   if (weight.role != Role::kParameter) return;
   if (const std::string* pattern = first_match(options.frozen, weight)) {
     choice.why_fixed = text("frozen by '{}'", *pattern);
-  } else if (options.trainable && first_match(*options.trainable, weight) == nullptr) {
+  } else if (!choice.changes && !is_in_trainable(weight, options)) {
     choice.why_fixed = "not in trainable";
   }
   choice.changes = choice.why_fixed.empty();
@@ -100,7 +106,7 @@ void choose_statistics(std::vector<Choice>& choices, const TrainerOptions& optio
     const Weight& weight = choice.weight;
     if (weight.role != Role::kStatistic) continue;
     const auto scale = parameter_changes.find(weight.scale);
-    const bool chosen = !options.trainable || first_match(*options.trainable, weight) != nullptr;
+    const bool chosen = is_in_trainable(weight, options);
     choice.changes = !frozen_layers.contains(weight.layer) &&
                      (scale == parameter_changes.end() ? chosen : scale->second);
     if (!choice.changes) choice.why_fixed = "its layer is frozen";
@@ -143,7 +149,11 @@ void repair_randomness(Setup& setup) {
 void choose_weights(Setup& setup, const TrainerOptions& options) {
   std::vector<Weight> weights = find_weights(setup.model, setup.prediction, setup.repairs);
   std::ranges::move(lost_in_export(setup.model, weights), std::back_inserter(setup.warnings));
-  for (Weight& weight : weights) setup.choices.push_back({std::move(weight)});
+  for (const Weight& weight : weights) setup.choices.push_back({weight});
+  if (options.lora) {
+    for (Weight& weight : add_lora(setup, weights, *options.lora, options.seed))
+      setup.choices.push_back({std::move(weight), true});
+  }
   if (options.trainable) require_matches("trainable", *options.trainable, setup.choices);
   require_matches("frozen", options.frozen, setup.choices);
   for (Choice& choice : setup.choices) choose_parameter(choice, options);

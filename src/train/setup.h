@@ -4,6 +4,7 @@
 #include "onnx/weights.h"
 #include "onnxtrain/options.h"
 #include "train/decoder.h"
+#include "train/lora.h"
 
 namespace onnxtrain {
 
@@ -30,6 +31,7 @@ struct Setup {
   int64_t fixed_batch = 0;  // The file's batch size, if it has one and may be given others.
   bool unbiased_variance;   // For BatchNormalization's running variance.
   std::vector<Choice> choices;
+  Adaptation adaptation;
   Amendments amendments;
   Names notes;     // Decisions worth knowing.
   Names warnings;  // What will likely train worse than the user expects.

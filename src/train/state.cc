@@ -38,7 +38,10 @@ Metrics Totals::metrics() const {
 }
 
 State::State(Setup& setup, const TrainerOptions& options)
-    : seed(options.seed), scaler(scaler_for(options.step)) {
+    : model(&setup.model),
+      saves_frozen(options.save_frozen.value_or(!options.lora)),
+      seed(options.seed),
+      scaler(scaler_for(options.step)) {
   for (const Choice& choice : setup.choices) {
     if (choice.weight.role == Weight::Role::kConstant) continue;
     Variable& variable = variables.emplace_back(Variable{choice.weight, choice.changes});

@@ -56,6 +56,8 @@ struct State {
   uint64_t random_key() const;
   uint64_t shuffle_key() const;
 
+  const Model* model;  // For its constants.
+  bool saves_frozen;
   std::vector<Variable> variables;
   int64_t step = 0;
   uint64_t seed = 0;

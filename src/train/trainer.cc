@@ -7,6 +7,7 @@
 #include "onnx/sources.h"
 #include "train/checkpoint.h"
 #include "train/fit.h"
+#include "train/peft.h"
 #include "train/session.h"
 
 namespace onnxtrain {
@@ -27,6 +28,12 @@ struct Trainer::Impl {
         tensors[variable.weight.name] = variable.to_file_layout(variable.value.clone());
     }
     return tensors;
+  }
+
+  const LoRA& lora() const {
+    const std::optional<LoRA>& lora = session.options().lora;
+    if (!lora) fail("this trainer has no adapters. Make it with the option lora");
+    return *lora;
   }
 
   Session session;
@@ -139,7 +146,7 @@ void Trainer::load(const std::filesystem::path& path) {
   load_checkpoint(impl_->session.state(), impl_->session.options().optimizer, path);
 }
 
-void Trainer::export_model(const std::filesystem::path& path) const {
+void Trainer::export_model(const std::filesystem::path& path, bool merge_adapters) const {
   const std::scoped_lock lock(impl_->mutex);
   TensorMap weights;
   for (const Variable& variable : impl_->session.state().variables) {
@@ -147,7 +154,31 @@ void Trainer::export_model(const std::filesystem::path& path) const {
     for (const Weight::Tie& tie : variable.weight.ties)
       weights[tie.name] = tensor.permuted(tie.order);
   }
-  write_model(impl_->session.setup().model, weights, path);
+  const Setup& setup = impl_->session.setup();
+  const Model model = merge_adapters
+                          ? with_adapters_merged(setup.model, setup.adaptation.adapters, weights)
+                          : setup.model;
+  write_model(model, weights, path);
+}
+
+void Trainer::save_adapter(const std::filesystem::path& folder, const std::string& root) const {
+  const std::scoped_lock lock(impl_->mutex);
+  Session& session = impl_->session;
+  onnxtrain::save_adapter(session.state(), session.setup().adaptation, impl_->lora(), folder, root);
+}
+
+void Trainer::check_save_adapter(const std::filesystem::path& folder,
+                                 const std::string& root) const {
+  const std::scoped_lock lock(impl_->mutex);
+  Session& session = impl_->session;
+  onnxtrain::check_save_adapter(session.state(), session.setup().adaptation, impl_->lora(), folder,
+                                root);
+}
+
+void Trainer::load_adapter(const std::filesystem::path& folder) {
+  const std::scoped_lock lock(impl_->mutex);
+  Session& session = impl_->session;
+  onnxtrain::load_adapter(session.state(), session.setup().adaptation, impl_->lora(), folder);
 }
 
 void check_writable(const std::filesystem::path& path) { AtomicFile{path}; }

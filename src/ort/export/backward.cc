@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "onnx/custom_registry.h"
+#include "onnx/initializers.h"
 #include "onnx/walk.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"

@@ -3,6 +3,7 @@
 #include <onnx/onnx_pb.h>
 
 #include "base/error.h"
+#include "onnx/initializers.h"
 #include "onnx/scope.h"
 #include "onnx/tensors.h"
 #include "onnx/uses.h"

@@ -54,14 +54,6 @@ void add_output(Model& model, const Port& port) {
   declare(*model.proto->mutable_graph()->add_output(), port);
 }
 
-void add_initializer(Model& model, const std::string& name, const Tensor& tensor) {
-  ::onnx::TensorProto& hollow = *model.proto->mutable_graph()->add_initializer();
-  hollow.set_name(name);
-  hollow.set_data_type(onnx_number(tensor.dtype()));
-  hollow.mutable_dims()->Add(tensor.shape().begin(), tensor.shape().end());
-  model.initializers[name] = tensor;
-}
-
 void set_outputs(Model& model, const Names& names) {
   ::onnx::GraphProto& graph = *model.proto->mutable_graph();
   const auto before = std::exchange(*graph.mutable_output(), {});

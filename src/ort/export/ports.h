@@ -17,7 +17,6 @@ void erase_unneeded(::onnx::GraphProto& graph, const Names& outputs, int spared 
 
 void add_input(Model& model, const Port& port);
 void add_output(Model& model, const Port& port);
-void add_initializer(Model& model, const std::string& name, const Tensor& tensor);
 
 // Makes these its outputs, in this order. Any tensor of the graph may be one.
 void set_outputs(Model& model, const Names& names);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "onnx/custom_registry.h"
+#include "onnx/initializers.h"
 #include "onnx/scope.h"
 #include "onnx/tensors.h"
 #include "onnx/walk.h"
