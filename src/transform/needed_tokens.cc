@@ -261,6 +261,8 @@ std::string NeededTokens::why_all_of(Value value) const {
       return text("the mask of {} is above -1e9, so a large score could outweigh it",
                   name_of(*reader));
     }
+    if (reader->op == &kMatMul && !is_linear_layer(*reader))
+      return text("{} multiplies tokens together, in no known form of attention", name_of(*reader));
     const int rank = reader->output().rank();
     const bool passes_on = reader->op->view != nullptr || reader->op->element_loop != nullptr ||
                            (rank > 1 && input_axes(*reader, rank - 2));

@@ -67,6 +67,7 @@ InputAxes matmul_axes(const Node& node, int axis) {
 }
 
 InputAxes attention_axes(const Node& node, int axis) {
+  if (is_packed_attention(node.inputs.size())) return std::nullopt;
   if (axis == 0) return of_first(node, kScoreBias + 1, 0);
   if (axis != 1) return std::nullopt;
   std::vector<int> axes(node.inputs.size(), kWhole);
@@ -95,6 +96,9 @@ InputAxes input_axes(const Node& node, int axis) {
   if (node.op == &kGather) return gathered_axes(node, axis);
   if (node.op == &kMatMul) return matmul_axes(node, axis);
   if (node.op == &kAttention) return attention_axes(node, axis);
+  // Packed tokens draw by a list of places.
+  if (node.op == &kDropout && node.inputs.size() > 2 && axis == node.attrs.ints[1])
+    return std::nullopt;
   if (!keeps_axis(node, axis)) return std::nullopt;
   const bool of_all = is_one_of(node, {&kConcat, &kCrossEntropy});
   return of_first(node, of_all ? static_cast<int>(node.inputs.size()) : 1, axis);

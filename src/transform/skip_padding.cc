@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "ir/constants.h"
 #include "ops/attention.h"
+#include "ops/indexing.h"
 #include "ops/movement.h"
 #include "ops/random.h"
 #include "transform/row_wise.h"
@@ -111,9 +112,15 @@ class Packer {
   }
 
   Value part(Value old, const Tokens& tokens) const {
-    if (is_packed_[old.node().id] && work_of(old.node()).output == tokens)
-      return packed_[old.node().id];
-    return pack(whole(old), tokens.axes, places_of(tokens.set));
+    const Value places = places_of(tokens.set);
+    if (!is_packed_[old.node().id]) return pack(copy_[old], tokens.axes, places);
+    const Value packed = packed_[old.node().id];
+    const TokenSet held = work_of(old.node()).output.set;
+    if (held == tokens.set) return packed;
+    // These are some of those that it holds.
+    const Value ranks = scatter_add(iota(packed.graph(), places_of(held).size()), places_of(held),
+                                    0, {tokens.axes.count(old.shape())});
+    return pack(packed, tokens.axes, gather(ranks, places, 0));
   }
 
   // An operand that varies along only one of the axes, such as a table of positions.
