@@ -42,6 +42,21 @@ def test_minilm_fine_tunes_as_downloaded(tmp_path):
     assert np.mean(error**2) == pytest.approx(trainer.eval_step(*inputs, target), rel=1e-4)
 
 
+def test_the_quantized_minilm_fine_tunes(tmp_path):
+    file = "onnx/model_quantized.onnx"
+    path = download(huggingface_hub.hf_hub_download, "Xenova/all-MiniLM-L6-v2", file)
+    ids = np.random.default_rng(0).integers(1000, 20000, (4, 12))
+    inputs = ids, np.ones_like(ids), np.zeros_like(ids)
+    target = np.roll(run_in_onnxruntime(path, *inputs), 1, 0)
+
+    trainer = onnxtrain.Trainer(path, "mse", onnxtrain.optim.AdamW(lr=1e-3))
+    assert len(trainer.parameters()) == 62  # The biases and the norms.
+    losses = [trainer.train_step(*inputs, target) for _ in range(15)]
+    trainer.export(tmp_path / "tuned.onnx")
+    error = run_in_onnxruntime(tmp_path / "tuned.onnx", *inputs) - target
+    assert np.mean(error**2) < 0.7 * losses[0]
+
+
 def test_wav2vec2_matches_pytorch(tmp_path):
     # Without masking of the audio, the model has no use for its mask embedding.
     load, name = transformers.Wav2Vec2ForCTC.from_pretrained, "facebook/wav2vec2-base-960h"

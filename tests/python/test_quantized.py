@@ -17,6 +17,7 @@ import onnxtrain
 from onnxtrain import api, artifacts, backend
 from quantized_models import gradients_in_torch, network, quantize, quantize_weights
 from support import normal, one_node, parse, run_in_onnxruntime
+from test_written_artifacts import CROSS_ENTROPY, SGD, generate, needs_ort, train_in_ort
 
 IMAGES, LABELS = normal(6, 3, 8, 8), np.arange(6) % 5
 FLOAT_LAYERS = ["first_b", "first_w", "last_b", "last_w"]
@@ -166,6 +167,14 @@ def test_the_operator_format(tmp_path, per_channel):
     ops = {node.op_type for node in model.graph.node}
     assert ops >= {"QLinearConv", "QLinearAdd", "QLinearMatMul", "QGemm", "MaxPool"}
     assert assert_matches_pytorch(model, quantize(network(), tmp_path, **options)) == FLOAT_LAYERS
+
+
+def test_a_file_with_a_fixed_batch_size(tmp_path):
+    model = quantize(network(), tmp_path, static=True)
+    expected = onnxtrain.Trainer(model).gradients(IMAGES, LABELS)
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 1
+    for name, gradient in onnxtrain.Trainer(model).gradients(IMAGES, LABELS).items():
+        assert_close(gradient, expected[name], 1e-4)
 
 
 def test_float_weights_behind_a_pair_train(tmp_path):
@@ -337,6 +346,23 @@ def test_artifacts_for_a_static_int8_classifier(tmp_path, form):
         assert_close(state.parameters[name].grad, expected[name], 1e-4)
 
 
+@needs_ort
+@pytest.mark.parametrize("kind", ["static", "dynamic", "weights"])
+def test_ort_trains_the_written_backward_pass(tmp_path, kind):
+    if kind == "weights":
+        model = quantize_weights(network(), op_types_to_quantize=("MatMul",))
+        model.opset_import[0].version = 17  # The quantizer raises it for no op of this model.
+    else:
+        types = {} if kind == "static" else {"weight_type": QuantType.QUInt8}
+        model = quantize(network(), tmp_path, kind == "static", **types)
+    names = ["first_w", "first_b"]
+    generate(model, tmp_path, requires_grad=names, loss=CROSS_ENTROPY, optimizer=SGD)
+    theirs = train_in_ort(tmp_path, [(IMAGES, LABELS)], 1.0)
+    trainer = onnxtrain.Trainer(model, trainable=names)
+    for name, gradient in trainer.gradients(IMAGES, LABELS).items():
+        assert_close(trainer.parameters()[name] - theirs[name], gradient, 1e-4)
+
+
 def test_inspect_gives_a_reason_for_each_tensor(tmp_path):
     model = quantize(network(), tmp_path, static=False)
     command = ["onnxtrain", "inspect", tmp_path / "quantized.onnx"]
@@ -363,6 +389,12 @@ LOOKUPS = {
 }
 
 
+def peak_of_a_step(model, folder):
+    onnx.save(model, folder / "m.onnx")
+    command = [sys.executable, "-c", PEAK_OF_A_STEP, folder / "m.onnx"]
+    return int(subprocess.run(command, check=True, capture_output=True).stdout)
+
+
 @pytest.mark.parametrize("lookup", LOOKUPS)
 def test_a_large_table_and_head_are_never_whole_in_floats(tmp_path, lookup):
     words, width = 49152, 576
@@ -379,10 +411,21 @@ def test_a_large_table_and_head_are_never_whole_in_floats(tmp_path, lookup):
             name="q", data_type=onnx.TensorProto.INT4, dims=[words, width], raw_data=codes
         )
     )
-    onnx.save(model, tmp_path / "m.onnx")
-    command = [sys.executable, "-c", PEAK_OF_A_STEP, tmp_path / "m.onnx"]
-    growth = int(subprocess.run(command, check=True, capture_output=True).stdout)
-    assert growth < words * width * 4 / 2
+    assert peak_of_a_step(model, tmp_path) < words * width * 4 / 2
+
+
+def test_the_backward_pass_keeps_no_float_kernel(tmp_path):
+    layers, width = 24, 1024
+    stack = "".join(
+        f"w{i} = DequantizeLinear<axis = 0>(q{i}, s) x{i + 1} = Conv(x{i}, w{i}) "
+        for i in range(layers)
+    )
+    graph = f"""net (int64[n] ids) => (float[n, {width}] y) {{
+        x0 = Gather(table, ids) {stack} y = Flatten(x{layers})
+    }}"""
+    codes = {f"q{i}": integers(np.int8, width, width, 1, 1) for i in range(layers)}
+    model = parse(graph, table=normal(4, width, 1, 1), s=scales(width) / 100, **codes)
+    assert peak_of_a_step(model, tmp_path) < layers * width * width * 4 * 0.6
 
 
 @pytest.mark.parametrize(
