@@ -61,6 +61,7 @@ class Task:
     batch: list[np.ndarray]
     threads: int
     with_dropout: bool
+    precision: str
 
     @property
     def model_path(self) -> Path:

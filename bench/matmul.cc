@@ -1,4 +1,9 @@
-// Prints, as JSON, the machine's float32 peak and the speed of large matrix products, in GFLOP/s.
+// Prints, as JSON, the machine's peak and the speed of large matrix products, in GFLOP/s.
+// Usage: matmul_bench [THREADS [fp32|bf16]]
+#undef HWY_DISABLED_TARGETS
+#define HWY_DISABLED_TARGETS \
+  (HWY_ALL_SVE | HWY_RVV | HWY_AVX10_2 | HWY_AVX3_DL | HWY_SSE4 | HWY_SSSE3)
+
 #include <algorithm>
 #include <chrono>
 #include <functional>
@@ -15,18 +20,30 @@ HWY_BEFORE_NAMESPACE();
 namespace onnxtrain::HWY_NAMESPACE {
 
 // Independent multiply-adds on registers alone. Returns how many operations it did.
-double saturate(int64_t rounds, float* sink) {
+template <bool kPairs>
+double saturate_with(int64_t rounds, float* sink) {
   namespace hn = hwy::HWY_NAMESPACE;
   constexpr int kChains = 12;
   const hn::ScalableTag<float> floats;
   const auto factor = hn::Set(floats, *sink);
+  const auto pairs = hn::BitCast(hn::Repartition<hwy::bfloat16_t, decltype(floats)>(), factor);
   hn::Vec<decltype(floats)> chains[kChains];
   for (int i = 0; i < kChains; ++i) chains[i] = hn::Iota(floats, i);
   for (int64_t round = 0; round < rounds; ++round) {
-    _Pragma("GCC unroll 12") for (auto& chain : chains) chain = hn::MulAdd(chain, factor, factor);
+    _Pragma("GCC unroll 12") for (auto& chain : chains) {
+      auto unused = chain;
+      chain = kPairs ? hn::ReorderWidenMulAccumulate(floats, pairs, pairs, chain, unused)
+                     : hn::MulAdd(chain, factor, factor);
+    }
   }
   for (const auto& chain : chains) *sink += hn::ReduceSum(floats, chain);
-  return 2.0 * static_cast<double>(rounds) * kChains * static_cast<double>(hn::Lanes(floats));
+  return (kPairs ? 4.0 : 2.0) * static_cast<double>(rounds) * kChains *
+         static_cast<double>(hn::Lanes(floats));
+}
+
+double saturate(int64_t rounds, float* sink, bool bfloat16) {
+  return bfloat16 ? saturate_with<HWY_NATIVE_DOT_BF16 != 0>(rounds, sink)
+                  : saturate_with<false>(rounds, sink);
 }
 
 }  // namespace onnxtrain::HWY_NAMESPACE
@@ -60,13 +77,14 @@ double best_gflops(const std::function<double()>& work) {
   return best;
 }
 
-double peak(int threads) {
+double peak(int threads, Precision precision) {
   ThreadPool pool(threads);
   return best_gflops([&] {
     std::atomic<double> operations = 0;
     pool.run(threads, [&](int64_t, int) {
       float sink = 0.5;
-      operations += HWY_DYNAMIC_DISPATCH(saturate)(10'000'000, &sink);
+      operations +=
+          HWY_DYNAMIC_DISPATCH(saturate)(10'000'000, &sink, precision == Precision::kBFloat16);
     });
     return operations.load();
   });
@@ -77,7 +95,7 @@ struct Product {
   bool a_transposed, b_transposed;
 };
 
-double speed(const Product& product, int threads) {
+double speed(const Product& product, int threads, Precision precision) {
   Graph graph;
   std::vector<Tensor> tensors;
   std::vector<void*> inputs;
@@ -93,7 +111,7 @@ double speed(const Product& product, int threads) {
   const Value a = matrix(product.m, product.k, product.a_transposed);
   graph.outputs = {ops::matmul(a, matrix(product.k, product.n, product.b_transposed))};
   const std::unique_ptr<Backend> backend = cpu::make_backend(threads);
-  Plan plan(compile(graph, *backend), Binding(), *backend);
+  Plan plan(compile(graph, *backend, {.precision = precision}), Binding(), *backend);
   Arena arena(*backend);
   return best_gflops([&] {
     plan.run(inputs, arena);
@@ -107,8 +125,10 @@ double speed(const Product& product, int threads) {
 int main(int argc, char** argv) try {
   using namespace onnxtrain;
   const int threads = argc > 1 ? std::stoi(argv[1]) : available_threads();
+  const Precision precision =
+      argc > 2 && std::string_view(argv[2]) == "bf16" ? Precision::kBFloat16 : Precision::kFloat32;
   cpu::make_backend(1);  // Applies ONNXTRAIN_MAX_ISA, which then holds for the peak too.
-  nlohmann::ordered_json results{{"peak", peak(threads)}};
+  nlohmann::ordered_json results{{"peak", peak(threads, precision)}};
   for (const Product& p :
        {Product{1024, 384, 1536, false, true}, Product{1024, 1536, 384, false, false},
         Product{1536, 1024, 384, true, false}, Product{2048, 2048, 2048, false, false},
@@ -116,7 +136,7 @@ int main(int argc, char** argv) try {
     const std::string name =
         text("{}x{}{} by {}x{}{}", p.m, p.k, p.a_transposed ? " (transposed)" : "", p.k, p.n,
              p.b_transposed ? " (transposed)" : "");
-    results["products"][name] = speed(p, threads);
+    results["products"][name] = speed(p, threads, precision);
   }
   std::cout << results.dump(2) << "\n";
 } catch (const std::exception& error) {

@@ -42,7 +42,7 @@ class Worker:
     ) -> None:
         python = ROOT / ".env" / system.environment / "bin" / "python"
         command = [python, Path(__file__).with_name("worker.py"), system.module, files.workload]
-        command += ["--threads", str(threads)]
+        command += ["--threads", str(threads), "--precision", system.precision]
         command += ["--dropout"] if allow_dropout and files.facts().dropout else []
         with (files.folder / f"{system.module}.log").open("w") as log:
             self._process = subprocess.Popen(

@@ -12,11 +12,11 @@ import numpy as np
 from files import Files
 from prepare import CHECKED_STEPS
 from process import CannotTrainError, Turn, Worker
-from systems import HELD_TO_AVX2, MODULE, OURS, System
+from systems import HELD_TO_AVX2, System
 
 # A loss may differ by a share of its value, and by a share of how far the updates have moved it,
 # because AdamW magnifies the rounding errors of small gradients.
-VALUE_TOLERANCE, MOVEMENT_TOLERANCE = 1e-4, 0.05
+TOLERANCES = {"fp32": (1e-4, 0.05), "bf16": (1e-2, 0.25)}
 FEWEST_STEPS = 3  # In a turn.
 FAR_BEHIND = 1.5  # A peer that takes this many times the fastest peer's time gets no more turns.
 
@@ -51,11 +51,11 @@ class Outcome:
 
     @property
     def ours(self) -> Result | None:
-        return self.results.get(OURS)
+        return next((result for system, result in self.results.items() if system.is_ours), None)
 
     @property
     def peers(self) -> dict[System, Result]:
-        return {system: result for system, result in self.results.items() if system != OURS}
+        return {system: result for system, result in self.results.items() if not system.is_ours}
 
     @property
     def fastest_peer(self) -> System:
@@ -84,16 +84,17 @@ def parse_options(parser: argparse.ArgumentParser) -> argparse.Namespace:
     return options
 
 
-def check_losses(losses: list[float], files: Files) -> None:
+def check_losses(losses: list[float], files: Files, system: System) -> None:
+    of_value, of_movement = TOLERANCES[system.precision]
     expected = files.facts().reference_losses
     movement = np.abs(np.diff(expected, prepend=expected[0])).cumsum()
-    if not np.allclose(losses, expected, VALUE_TOLERANCE, MOVEMENT_TOLERANCE * movement):
+    if not np.allclose(losses, expected, of_value, of_movement * movement):
         raise CannotTrainError(f"its losses are {losses}, and PyTorch's are {expected}")
 
 
 def check_without_dropout(system: System, files: Files, threads: int) -> None:
     with Worker(system, files, threads, allow_dropout=False) as worker:
-        check_losses(worker.take_turn(CHECKED_STEPS).losses, files)
+        check_losses(worker.take_turn(CHECKED_STEPS).losses, files, system)
 
 
 class Race:
@@ -119,7 +120,7 @@ class Race:
         self.workers.enter_context(worker)
         first = worker.take_turn(CHECKED_STEPS)
         if not self.files.facts().dropout:
-            check_losses(first.losses, self.files)
+            check_losses(first.losses, self.files, system)
         return Entrant(system, worker, worker.opening_milliseconds + first.times[0])
 
     def give_turn(self, entrant: Entrant) -> None:
@@ -131,7 +132,7 @@ class Race:
         print(f"{who}: {entrant.milliseconds:.4g} ms, {megabytes:.0f} MB", file=sys.stderr)
 
     def retire_laggards(self) -> None:
-        peers = [entrant for entrant in self.running if entrant.system not in (OURS, MODULE)]
+        peers = [entrant for entrant in self.running if not entrant.system.is_ours]
         for entrant in peers:
             own_best = min(e.milliseconds for e in peers if e.system == entrant.system)
             limit = min(own_best, FAR_BEHIND * min(e.milliseconds for e in peers))

@@ -11,7 +11,7 @@ import chart
 from files import ROOT, Files
 from prepare import prepared
 from race import Outcome, add_options, parse_options, race
-from systems import OURS, SYSTEMS, System
+from systems import SYSTEMS, System
 from tables import figure, print_failures, print_table, ratio, step_times
 from workloads import WORKLOADS
 
@@ -37,7 +37,9 @@ def memory_row(name: str, outcome: Outcome) -> dict[str, str]:
 
 
 def print_report(outcomes: dict[str, Outcome], systems: list[System], threads: int) -> None:
-    matmul = json.loads(subprocess.check_output(["matmul_bench", str(threads)]))
+    matmul = json.loads(
+        subprocess.check_output(["matmul_bench", str(threads), systems[0].precision])
+    )
     peak = matmul["peak"]
     rows = [speed_row(name, outcome, systems, peak) for name, outcome in outcomes.items()]
     speed_ups = [outcome.speed_up for outcome in outcomes.values()]
@@ -61,9 +63,12 @@ def read_options() -> argparse.Namespace:
     parser.add_argument("workloads", nargs="*", choices=WORKLOADS, help="by default, all")
     parser.add_argument("--systems", nargs="+", choices=SYSTEMS, help="by default, all")
     parser.add_argument("--chart", type=Path, help="a run of everything draws docs/speed.svg")
+    parser.add_argument(
+        "--bf16", action="store_true", help="onnxtrain in bfloat16, and PyTorch in both precisions"
+    )
     add_options(parser, rounds=5, seconds=0.6)
     options = parse_options(parser)
-    if not (options.chart or options.workloads or options.systems or options.avx2):
+    if not (options.chart or options.workloads or options.systems or options.avx2 or options.bf16):
         options.chart = README_CHART
     possible = [name for name, s in SYSTEMS.items() if s.can_hold_to_avx2 or not options.avx2]
     options.systems = options.systems or possible
@@ -75,9 +80,14 @@ def read_options() -> argparse.Namespace:
 def main() -> None:
     options = read_options()
     systems = [SYSTEMS[name] for name in options.systems]
+    if options.bf16:
+        in_16_bits = [n for n in options.systems if n in ("onnxtrain", "eager", "compile")]
+        systems = [SYSTEMS[n].in_bfloat16() for n in in_16_bits] + [
+            s for s in systems if not s.is_ours
+        ]
     outcomes = {n: race(prepared(n), systems, options) for n in options.workloads or WORKLOADS}
     print_report(outcomes, systems, options.threads)
-    if any(OURS in outcome.failures for outcome in outcomes.values()):
+    if any(system.is_ours for outcome in outcomes.values() for system in outcome.failures):
         sys.exit(1)
     if options.chart and all(outcome.speed_up for outcome in outcomes.values()):
         chart.draw(outcomes, options.threads, options.chart)

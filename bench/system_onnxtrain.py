@@ -8,7 +8,7 @@ from files import Task
 
 
 def open_trainer(task: Task, **changes: Any) -> onnxtrain.Trainer:
-    options = task.facts.trainer_options | changes
+    options = task.facts.trainer_options | {"precision": task.precision} | changes
     return onnxtrain.Trainer(task.model_path, threads=task.threads, **options)
 
 

@@ -17,7 +17,7 @@ def cross_entropy(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
 
 
 def make_step(
-    model: nn.Module, batch: Batch, evaluates: bool, compiled: bool = False
+    model: nn.Module, batch: Batch, evaluates: bool, compiled: bool = False, bfloat16: bool = False
 ) -> Callable[[], float]:
     *inputs, labels = batch
     if inputs[0].ndim == 4:
@@ -27,6 +27,8 @@ def make_step(
     def forward() -> torch.Tensor:
         return cross_entropy(model(*inputs), labels)
 
+    if bfloat16:
+        forward = torch.autocast("cpu", torch.bfloat16)(forward)
     if compiled:
         forward = torch.compile(forward)
     if evaluates:
@@ -47,6 +49,5 @@ def open_step(task: Task, compiled: bool = False) -> Callable[[], float]:
     torch.set_flush_denormal(True)  # Before the threads start, so that they inherit it.
     torch.set_num_threads(task.threads)
     model, _ = ALL_WORKLOADS[task.files.workload].model_and_batch(task.with_dropout)
-    return make_step(
-        model, tuple(map(torch.from_numpy, task.batch)), task.facts.evaluates, compiled
-    )
+    batch = tuple(map(torch.from_numpy, task.batch))
+    return make_step(model, batch, task.facts.evaluates, compiled, task.precision == "bf16")

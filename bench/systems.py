@@ -1,6 +1,6 @@
 """The systems that the benchmarks compare, and the settings of their processes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from files import CACHE
 
@@ -33,6 +33,14 @@ class System:
     environment: str = "peers"  # Under .env/.
     allocators: tuple[str, ...] = tuple(ALLOCATORS)
     can_hold_to_avx2: bool = True
+    precision: str = "fp32"
+
+    @property
+    def is_ours(self) -> bool:
+        return self.title.startswith("onnxtrain")
+
+    def in_bfloat16(self) -> "System":
+        return replace(self, title=f"{self.title}, bf16", precision="bf16")
 
 
 # Not beside PyTorch, whose environment has a NumPy that loads 15 MB of MKL.

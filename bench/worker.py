@@ -40,7 +40,9 @@ def serve(options: argparse.Namespace, answer: Callable[[dict[str, Any]], None])
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.threads])
     system = importlib.import_module(options.module)
     files = Files(options.workload)
-    task = Task(files, files.facts(), files.batch(), options.threads, options.dropout)
+    task = Task(
+        files, files.facts(), files.batch(), options.threads, options.dropout, options.precision
+    )
     start = time.perf_counter()
     step = system.open_step(task)
     answer({"opening_milliseconds": 1000 * (time.perf_counter() - start)})
@@ -53,6 +55,7 @@ def main() -> None:
     parser.add_argument("module", help="has open_step(task)")
     parser.add_argument("workload")
     parser.add_argument("--threads", type=int, required=True)
+    parser.add_argument("--precision", required=True)
     parser.add_argument("--dropout", action="store_true")
     options = parser.parse_args()
 

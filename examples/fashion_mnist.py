@@ -42,17 +42,20 @@ def network() -> nn.Module:
     )
 
 
-def train_in_onnxtrain(model: nn.Module, train: Split, test: Split) -> None:
+def train_in_onnxtrain(model: nn.Module, train: Split, test: Split, precision: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         path, example = Path(folder, "model.onnx"), (torch.zeros(2, 1, 28, 28),)
         torch.onnx.export(
             model, example, path, dynamic_shapes=({0: "batch"},), optimize=False, verbose=False
         )
         start = time.perf_counter()
-        trainer = onnxtrain.Trainer(path, optimizer=onnxtrain.optim.AdamW(LEARNING_RATE))
+        optimizer = onnxtrain.optim.AdamW(LEARNING_RATE)
+        trainer = onnxtrain.Trainer(path, optimizer=optimizer, precision=precision)
         trainer.fit(train, epochs=EPOCHS, batch_size=BATCH_SIZE, shuffle=False)
         seconds = time.perf_counter() - start
-        print(f"onnxtrain: {trainer.evaluate(test)['accuracy']:.2%} in {seconds:.0f} s")
+        print(
+            f"onnxtrain, {precision}: {trainer.evaluate(test)['accuracy']:.2%} in {seconds:.0f} s"
+        )
 
         trainer.export(Path(folder, "trained.onnx"))
         session = onnxruntime.InferenceSession(Path(folder, "trained.onnx"))
@@ -80,12 +83,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default="/usr/share/datasets/fashion-mnist")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--precision", nargs="+", default=["fp32"], help="fp32, bf16, fp16")
     options = parser.parse_args()
     train, test = read_split(options.data, "train"), read_split(options.data, "t10k")
     torch.set_flush_denormal(True)
     torch.manual_seed(options.seed)
     model = network().eval()
-    train_in_onnxtrain(model, train, test)
+    for precision in options.precision:
+        train_in_onnxtrain(model, train, test, precision)
     train_in_pytorch(model, train, test)
 
 

@@ -33,8 +33,9 @@ std::shared_ptr<const Schedule> compile(const Graph& graph, const Target& target
       decompose(graph, [&](const Node& node) { return !target.has_kernel(node); });
   step = keep_weights_packed(std::move(step));
   const std::optional<MixedPrecision> precision = mixed_precision(options);
-  if (precision) step = round_operands(*step, *precision);
-  step = place_copies(*fuse(*recompute(*step)), target);
+  step = recompute(*step);
+  if (precision) step = copy_saved_values(*round_operands(*step, *precision), target, *precision);
+  step = place_copies(*fuse(*step), target);
   step = postpone_gradients(*form_pipelines(*step, target));
   verify(*step);
   if (precision) step = store_in_16_bits(*step, target, *precision);

@@ -34,6 +34,8 @@ int64_t depth_of_blocks(Gemm::Sizes sizes, LeftAccess access, const MatrixLoops&
   int64_t most = access == LeftAccess::kInPlace ? 2 * kAmpleDepth : kAmpleDepth;
   if (access == LeftAccess::kInPlaceShallow) most = kAmpleDepth / 2;
   if (sizes.rows <= kTileRows && sizes.columns >= 256) most = 32;
+  // Loops that round convert A for each block of columns, which costs most where A is transposed.
+  if (loops.rounds && access == LeftAccess::kGatherColumns) most = kAmpleDepth / 4;
   most *= loops.depth_per_row;
   if (sizes.depth <= most) return std::max<int64_t>(sizes.depth, 1);
   return padded_floats(ceil_div(sizes.depth, ceil_div(sizes.depth, most)));
@@ -49,7 +51,11 @@ bool is_worth_fetching(Gemm::Sizes sizes) {
 
 }  // namespace
 
-LeftAccess access_for(Matrix a, int64_t depth) {
+LeftAccess access_for(Matrix a, int64_t depth, const MatrixLoops& loops) {
+  if (loops.rounds && a.row_stride == 1 && a.column_stride != 1) {
+    const bool crowds = crowds_cache(a.column_stride / (a.is_half ? 2 : 1), kAmpleDepth);
+    return crowds ? LeftAccess::kGatherColumns : LeftAccess::kInPlaceShallow;
+  }
   if (a.row_stride != 1 || !crowds_cache(a.column_stride, std::min(depth, kAmpleDepth)))
     return LeftAccess::kInPlace;
   return crowds_cache(a.column_stride, kAmpleDepth / 2) ? LeftAccess::kGatherColumns
@@ -141,6 +147,11 @@ class Gemm::Worker {
   // C would push that out of the cache again.
   void look_ahead(const Block& block, Range rows, const std::optional<Block>& next) {
     ahead_.clear();
+    if (gemm_.narrows_rows()) {
+      const Matrix c{static_cast<const float*>(operands_.half_result()), gemm_.sizes_.columns, 1,
+                     true};
+      ahead_.add(region_of(c.from(block.batch * gemm_.sizes_.rows, 0), rows, block.columns));
+    }
     const Block& coming = rows.end < block.rows.end || !next ? block : *next;
     if (const std::optional<Matrix> left = operands_.left(coming.batch); left) {
       const int64_t first = &coming == &block ? rows.end : coming.rows.begin;

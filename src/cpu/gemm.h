@@ -39,7 +39,7 @@ enum class LeftAccess : uint8_t { kInPlace, kInPlaceShallow, kGatherRows, kGathe
 
 // The columns of a transposed A may crowd each other out of the cache. Then fewer are taken at
 // once, or they are gathered.
-LeftAccess access_for(Matrix a, int64_t depth);
+LeftAccess access_for(Matrix a, int64_t depth, const MatrixLoops& loops);
 
 class Gemm {
  public:

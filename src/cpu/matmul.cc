@@ -24,7 +24,7 @@ struct MatMulLayout {
     a_batches = StridedWalk(batch, left.strides, none);
     b_batches = StridedWalk(batch, right.rank() == 2 ? none : right.strides, none);
     merge_batch_into_rows();
-    if (!is_half(signature.attrs().dtype)) access = access_for(a, sizes.depth);
+    access = access_for(a, sizes.depth, matrix_loops(signature.attrs().dtype));
   }
 
   bool is_dots() const {

@@ -25,9 +25,10 @@ void PackedProduct::pack(Matrix b, float* packed, Range panels) const {
 // B may be larger than the L2 cache, so all the rows use a block of it while that is in L1.
 void PackedProduct::multiply(const Job& job, Range panels) const {
   if (job.rows == 0) return;
-  constexpr int64_t kBlockFloats = 4096;
+  // Loops that round convert A again for each block, so theirs are larger.
+  const int64_t block_floats = loops_->rounds ? 32768 : 4096;
   const int64_t depth = std::min(depth_, job.most_depth);
-  const int64_t block_panels = ceil_div(kBlockFloats, std::max<int64_t>(panel_floats(), 1));
+  const int64_t block_panels = ceil_div(block_floats, std::max<int64_t>(panel_floats(), 1));
   const int64_t block = block_panels * loops_->tile_columns;
   Product product{.a = job.a,
                   .rows = job.rows,

@@ -171,11 +171,12 @@ Kernel prepare_patch_conv(const Signature& signature, ThreadPool& pool) {
 Kernel prepare_patch_weight_grad(const Signature& signature, ThreadPool& pool) {
   const Conv conv(signature, signature.inputs[0], signature.inputs[1]);
   const bool pointwise = is_pointwise(conv.patches);
-  const Gemm gemm({conv.window.groups, conv.patches.columns(), conv.outputs, conv.output_pixels()},
-                  pointwise
-                      ? access_for({nullptr, 1, conv.patches.pixel_stride}, conv.output_pixels())
-                      : LeftAccess::kGatherColumns,
-                  pool, matrix_loops(signature.attrs().dtype));
+  const MatrixLoops& loops = matrix_loops(signature.attrs().dtype);
+  const Gemm gemm(
+      {conv.window.groups, conv.patches.columns(), conv.outputs, conv.output_pixels()},
+      pointwise ? access_for({nullptr, 1, conv.patches.pixel_stride}, conv.output_pixels(), loops)
+                : LeftAccess::kGatherColumns,
+      pool, loops);
   return {
       [=](Buffers buffers, std::byte* scratch) { gemm.run(WeightGrad(conv, buffers), scratch); },
       gemm.scratch_bytes()};

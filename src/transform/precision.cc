@@ -5,6 +5,7 @@
 
 #include "ir/arrays.h"
 #include "ir/rewrite.h"
+#include "ops/elementwise.h"
 #include "ops/fused.h"
 
 namespace onnxtrain {
@@ -24,17 +25,14 @@ struct Traffic {
   bool gains() const { return all_convert && (is_saved || is_streamed || is_only_operand); }
 };
 
-// By value id: what the forward pass makes after its last products, which is the loss's part.
-std::vector<bool> loss_values(const Graph& graph) {
-  std::vector<bool> is_loss(graph.value_count(), true);
+// By node id: the forward pass from its last products on, whose results are the loss's.
+std::vector<bool> loss_nodes(const Graph& graph) {
+  std::vector<bool> is_loss(graph.nodes().size(), true);
   for (const Node& node : graph.nodes() | std::views::reverse) {
-    const auto own =
-        std::ranges::subrange(is_loss.begin() + node.first_value,
-                              is_loss.begin() + node.first_value + std::ssize(node.types));
     if (node.phase != Phase::kForward) {
-      std::fill(own.begin(), own.end(), false);
-    } else if (has_products(node) || std::ranges::count(own, false) > 0) {
-      for (const Value input : node.inputs) is_loss[input.id()] = false;
+      is_loss[node.id] = false;
+    } else if (has_products(node) || !is_loss[node.id]) {
+      for (const Value input : node.inputs) is_loss[input.node().id] = false;
     }
   }
   return is_loss;
@@ -42,7 +40,7 @@ std::vector<bool> loss_values(const Graph& graph) {
 
 // Not statistics, and not masks or other data, whose range may not fit.
 std::vector<bool> activations(const Graph& graph) {
-  const std::vector<bool> is_loss = loss_values(graph);
+  const std::vector<bool> is_loss = loss_nodes(graph);
   std::vector<bool> follows_product(graph.nodes().size());
   std::vector<bool> found(graph.value_count());
   for (const Node& node : graph.nodes()) {
@@ -51,7 +49,7 @@ std::vector<bool> activations(const Graph& graph) {
           return follows_product[input.node().id];
         });
     for (const Value output : node.outputs()) {
-      found[output.id()] = follows_product[node.id] && !is_loss[output.id()] &&
+      found[output.id()] = follows_product[node.id] && !is_loss[node.id] &&
                            output.dtype() == DType::kFloat32 && output.rank() > 1 &&
                            !output.dim(-1).is(1) && is_large(output);
     }
@@ -83,6 +81,34 @@ std::vector<Traffic> survey(const Graph& graph, const Target& target,
   }
   for (const Value result : graph.results()) arrays[base_of(result).id()].all_convert = false;
   return arrays;
+}
+
+bool is_swept_by(Value value, const Node& node) {
+  return node.op->element_loop != nullptr && identical(value.shape(), node.types[0].shape);
+}
+
+// By value id: the float32 products that the backward pass reads, and only element-wise.
+std::vector<bool> worth_copying(const Graph& graph, const Target& target,
+                                const MixedPrecision& precision) {
+  const std::vector<bool> is_activation = activations(graph);
+  std::vector<bool> is_saved(graph.value_count());
+  std::vector<bool> stays(graph.value_count());
+  for (const Node& node : graph.nodes()) {
+    for (size_t i = 0; node.phase != Phase::kForward && i < node.inputs.size(); ++i) {
+      const Value base = base_of(node.inputs[i]);
+      const bool converts =
+          base == node.inputs[i] && is_swept_by(base, node) && !precision.keeps(node);
+      (converts ? is_saved : stays)[base.id()] = true;
+    }
+  }
+  std::vector<bool> found(graph.value_count());
+  for (const Node& node : graph.nodes()) {
+    const int id = node.first_value;
+    found[id] = is_half(node.attrs.dtype) && node.op->rounds_operands && is_activation[id] &&
+                is_saved[id] && !stays[id] && !target.writes_16_bits(node, 0) &&
+                target.streaming(node) == Streaming::kNone;
+  }
+  return found;
 }
 
 // Copies the graph, after change(old node, its attrs, its types).
@@ -118,6 +144,31 @@ std::unique_ptr<Graph> round_operands(const Graph& graph, const MixedPrecision& 
         node.phase != Phase::kCommit && !precision.keeps(node))
       attrs.dtype = precision.half;
   });
+}
+
+std::unique_ptr<Graph> copy_saved_values(const Graph& graph, const Target& target,
+                                         const MixedPrecision& precision) {
+  const std::vector<bool> wanted = worth_copying(graph, target, precision);
+  Values copies(graph.value_count());
+  GraphCopy copy(graph);
+  for (const Node& node : graph.nodes()) {
+    if (node.op == &kInput) continue;
+    copy.stand_in_for(node);
+    Values inputs = copy[node.inputs];
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      Value& saved = copies[node.inputs[i].id()];
+      if (node.phase != Phase::kForward) {
+        if (saved) inputs[i] = saved;
+      } else if (!saved && wanted[node.inputs[i].id()] && is_swept_by(node.inputs[i], node)) {
+        saved =
+            copy.graph()
+                .append(ops::kMul, {inputs[i], scalar_like(inputs[i], 1)}, {}, {inputs[i].type()})
+                .output();
+      }
+    }
+    copy.set(node, copy.graph().append(*node.op, inputs, node.attrs, node.types).outputs());
+  }
+  return copy.finish();
 }
 
 std::unique_ptr<Graph> store_in_16_bits(const Graph& graph, const Target& target,

@@ -7,7 +7,7 @@
 #include "ir/graph.h"
 #include "ir/target.h"
 
-// Mixed precision. Both passes run after differentiation, and add no cast: kernels convert as they
+// Mixed precision. These passes run after differentiation, and add no cast: kernels convert as they
 // read and write, and all arithmetic but the matrix products' stays in float32.
 namespace onnxtrain {
 
@@ -21,6 +21,11 @@ struct MixedPrecision {
 
 // Lets each op of matrix products round its operands.
 std::unique_ptr<Graph> round_operands(const Graph& graph, const MixedPrecision& precision);
+
+// Where a kernel cannot write 16 bits, lets the element-wise op that follows it copy its result for
+// the backward pass. The two fuse.
+std::unique_ptr<Graph> copy_saved_values(const Graph& graph, const Target& target,
+                                         const MixedPrecision& precision);
 
 // Gives 16 bits to the activations that the backward pass keeps, that only matrix products read, or
 // that stream through memory, if all their kernels can convert them. The result's types are those

@@ -4,6 +4,7 @@
 #include "ir/reference.h"
 #include "networks.h"
 #include "ops/elementwise.h"
+#include "ops/fused.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
 
@@ -119,6 +120,16 @@ TEST_P(Half, RandomNetworksHoldImagesIn16Bits) {
                           16 * unit());
   }
   EXPECT_GT(halves, 24);
+}
+
+TEST_P(Half, TheOpAfterAConvolutionSavesItsResultIn16Bits) {
+  RandomCase sample(0, DType::kFloat32, 0);
+  const WindowShape shape{.side = 3, .padding = 1};
+  const Value inner = convolve(sample, sample.floats({2, 20, 20, 32}), 32, shape);
+  const auto graph = with_gradients(sample, convolve(sample, silu(inner), 32, shape));
+  EXPECT_EQ(Compiled(*graph, 2, {.precision = GetParam()}).count(kFused),
+            Compiled(*graph).count(kFused));
+  EXPECT_EQ(expect_near(*graph, sample.inputs, evaluate(*graph, sample.inputs), 2, 2 * unit()), 1);
 }
 
 TEST_P(Half, AnOperandBeyondTheRangeBecomesInfinite) {

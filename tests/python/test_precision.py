@@ -25,7 +25,7 @@ def model_and_batch(name):
     stages = (1, 16, 1, 1, 3), (4, 24, 2, 2, 3)
     return {
         "mlp": lambda: (mlp(30, 300, 2), (torch.randn(256, 30), torch.arange(256) % 2)),
-        "resnet": lambda: (ResNet18(width=8), (images, labels)),
+        "resnet": lambda: (ResNet18(width=16), (images, labels)),
         "mobilenet": lambda: (MobileNet(stages), (images, labels)),
         "bert": lambda: (BertClassifier(num_hidden_layers=2, **SIZES), (*tokens, labels)),
         "llama": lambda: (Llama(num_hidden_layers=2, **SIZES), (*tokens, ids.flip(1))),
