@@ -30,6 +30,15 @@ get_target_property(flatbuffers_headers flatbuffers::flatbuffers INTERFACE_INCLU
 set_source_files_properties(onnx/ort_model.cc ort/ort_checkpoint.cc PROPERTIES
   INCLUDE_DIRECTORIES "${generated};${flatbuffers_headers}")
 
+# ONNX lists its schemas only as declarations.
+find_file(onnx_operator_sets onnx/defs/operator_sets.h HINTS ${ONNX_DIR}/../../../include REQUIRED)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${onnx_operator_sets})
+file(STRINGS ${onnx_operator_sets} schemas REGEX "^class ONNX_OPERATOR_SET_SCHEMA_CLASS_NAME")
+string(REGEX MATCHALL "[0-9]+, [A-Za-z0-9]+" schemas "${schemas}")
+list(JOIN schemas ")\nSCHEMA(" schemas)
+file(CONFIGURE OUTPUT ${generated}/onnx_schemas.inc CONTENT "SCHEMA(${schemas})\n")
+set_source_files_properties(onnx/schemas.cc PROPERTIES INCLUDE_DIRECTORIES ${generated})
+
 file(GLOB c_api CONFIGURE_DEPENDS capi/*.cc)
 add_library(onnxtrain SHARED ${c_api})
 add_library(onnxtrain::onnxtrain ALIAS onnxtrain)

@@ -1,9 +1,8 @@
 #include "onnx/lower.h"
 
-#include <onnx/defs/schema.h>
-
 #include "base/error.h"
 #include "onnx/custom_registry.h"
+#include "onnx/schemas.h"
 #include "onnx/scope.h"
 #include "onnx/walk.h"
 
@@ -13,8 +12,7 @@ namespace {
 constexpr int kOldestOpset = 7;
 
 const ::onnx::OpSchema* schema_for(const ::onnx::NodeProto& node, const Opsets& opsets) {
-  return ::onnx::OpSchemaRegistry::Schema(node.op_type(), opset_for(node, opsets),
-                                          node.domain() == "ai.onnx" ? "" : node.domain());
+  return find_schema(node.op_type(), node.domain(), opset_for(node, opsets));
 }
 
 // Visits what tracing `outputs` would, apart from the calls of the model's own functions.

@@ -1,7 +1,5 @@
 #include "onnx/scope.h"
 
-#include <onnx/defs/schema.h>
-
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/random.h"
@@ -10,6 +8,7 @@
 #include "onnx/codes.h"
 #include "onnx/custom_nodes.h"
 #include "onnx/narrow_types.h"
+#include "onnx/schemas.h"
 #include "onnx/tensors.h"
 #include "onnx/walk.h"
 
@@ -31,7 +30,7 @@ Opsets with_imports(Opsets opsets, const auto& imports) {
 // one that the rule understood.
 void check_newer_attributes(const ::onnx::NodeProto& proto, const OnnxNode& node) {
   if (!is_newer_than_schemas(proto, node.opset())) return;
-  const ::onnx::OpSchema* schema = ::onnx::OpSchemaRegistry::Schema(qualified_op(proto));
+  const ::onnx::OpSchema* schema = find_schema(proto.op_type(), proto.domain());
   for (const ::onnx::AttributeProto& attribute : proto.attribute()) {
     const bool known = schema != nullptr && schema->attributes().contains(attribute.name());
     if (!known && !node.has_looked_for(attribute.name())) {
@@ -73,8 +72,7 @@ void inherit_narrow_type(const ::onnx::NodeProto& proto, const OnnxNode& node, R
 
 // The body that ONNX itself defines for an op, with the op's default attributes.
 ::onnx::FunctionProto standard_body(const ::onnx::NodeProto& proto, const OnnxNode& node) {
-  const ::onnx::OpSchema* schema =
-      ::onnx::OpSchemaRegistry::Schema(proto.op_type(), node.opset(), proto.domain());
+  const ::onnx::OpSchema* schema = find_schema(proto.op_type(), proto.domain(), node.opset());
   ::onnx::FunctionProto body;
   if (schema != nullptr && schema->HasContextDependentFunction()) {
     const ::onnx::NodeProto resolved = with_resolved_attributes(proto, node);
