@@ -53,8 +53,7 @@ class ONNXTRAIN_API CheckpointState {
   /// A copy of what has been accumulated. Nothing for a frozen parameter, or before any Module.
   std::optional<Tensor> gradient(const std::string& name) const;
 
-  /// The same two without a copy, in float32 where the file has 16 bits. The state's first Module
-  /// moves its convolution kernels, so ask after making that.
+  /// The same two without a copy, in float32 where the file has 16 bits.
   LiveTensor live_parameter(const std::string& name) const;
   std::optional<LiveTensor> live_gradient(const std::string& name) const;
 

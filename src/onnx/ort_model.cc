@@ -153,6 +153,7 @@ SplitModel convert_ort_model(std::span<const std::byte> bytes, const std::string
   const ort_format::Graph& graph = *file->model()->graph();
   convert_header(*file->model(), proto);
   convert_graph(graph, *proto.mutable_graph());
+  proto.mutable_graph()->set_name(std::string(kOrtGraphName));
   SplitModel split;
   for (const auto* tensor : each(graph.initializers())) {
     describe_tensor(*tensor, *proto.mutable_graph()->add_initializer());

@@ -9,6 +9,9 @@ namespace onnxtrain {
 constexpr std::string_view kOrtModelIdentifier = "ORTM";
 constexpr std::string_view kOrtCheckpointIdentifier = "ODTC";
 
+// Names the graph of a converted model, which tells its readers that ORT has optimized it.
+constexpr std::string_view kOrtGraphName = "converted from .ort";
+
 // Whether the bytes begin like a FlatBuffer of this kind.
 bool has_identifier(std::span<const std::byte> bytes, std::string_view identifier);
 

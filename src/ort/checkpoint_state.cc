@@ -5,8 +5,8 @@
 namespace onnxtrain {
 namespace {
 
-const SharedParameter& with_value(SharedState& state, const std::string& name) {
-  const SharedParameter& parameter = state.find(name);
+SharedParameter& with_value(SharedState& state, const std::string& name) {
+  SharedParameter& parameter = state.find(name);
   if (!parameter.has_value) state.require_values();
   return parameter;
 }
@@ -58,8 +58,8 @@ std::optional<Tensor> CheckpointState::gradient(const std::string& name) const {
 
 LiveTensor CheckpointState::live_parameter(const std::string& name) const {
   const std::scoped_lock lock(shared_->mutex);
-  const SharedParameter& parameter = with_value(*shared_, name);
-  return {parameter.value, inverse_order(parameter.storage_order)};
+  SharedParameter& parameter = with_value(*shared_, name);
+  return {parameter.lend(), inverse_order(parameter.storage_order)};
 }
 
 std::optional<LiveTensor> CheckpointState::live_gradient(const std::string& name) const {

@@ -16,6 +16,8 @@
 #include "ops/movement.h"
 #include "ops/reduce.h"
 #include "ort/backward_check.h"
+#include "ort/gradient_names.h"
+#include "ort/ignored_label.h"
 #include "train/loss_scaling.h"
 #include "train/optimizer.h"
 #include "train/ports.h"
@@ -40,16 +42,15 @@ struct Accumulators {
   std::set<std::string> hidden;
 
   explicit Accumulators(const Model& model) {
-    constexpr std::string_view kSuffix = "_grad.accumulation.buffer";
     for (const ::onnx::NodeProto& node : model.proto->graph().node()) {
       if (node.op_type() != "InPlaceAccumulatorV2" || node.input_size() < 2) continue;
       const std::string& buffer = node.input(0);
-      if (!buffer.ends_with(kSuffix))
+      if (!buffer.ends_with(kBufferSuffix))
         fail(
             "{} accumulates into '{}', which is named after no parameter. Generate the artifacts "
             "again",
             model.label, buffer);
-      parameters.push_back(buffer.substr(0, buffer.size() - kSuffix.size()));
+      parameters.push_back(buffer.substr(0, buffer.size() - kBufferSuffix.size()));
       hidden.insert({buffer, node.input(node.input_size() - 1)});
       hidden.insert(node.output().begin(), node.output().end());
     }
@@ -60,7 +61,7 @@ struct Accumulators {
 Names recorded_stops(const Model& model) {
   Names names;
   for (const auto& entry : model.proto->metadata_props()) {
-    if (entry.key() != "onnxtrain.stop_gradient") continue;
+    if (entry.key() != kStopGradientKey) continue;
     std::istringstream lines(entry.value());
     for (std::string name; std::getline(lines, name);) names.push_back(name);
   }
@@ -114,6 +115,7 @@ ModuleGraph::ModuleGraph(Model model, bool trains, SharedState& state, const Nam
   }
   if (output_names_.empty())
     fail("{} has no loss among its outputs. Generate the artifacts again", model_.label);
+  ignore_label_minus_one(model_);
   check_nodes(model_, output_names_);
   sort_inputs(state, accumulators.hidden);
   if (!trains) return;
@@ -151,6 +153,8 @@ void ModuleGraph::choose_trained(const Names& accumulated) {
 }
 
 void ModuleGraph::cut_gradients(const Names& stop_gradient) {
+  for (const Read& read : reads_that_ort_detaches(model_))
+    amendments_.detached_inputs.emplace(read.reader, read.input);
   for (const std::string& name : stop_gradient) {
     const std::vector<Read> reads = reads_of(model_, name);
     if (reads.empty())
@@ -170,7 +174,7 @@ void ModuleGraph::prepare_state(SharedState& state) {
       parameter.storage_order = axis_range(0, rank);
     }
     const auto is_kernel = [&](const char* op) { return links.has_use(parameter.name, op, 1); };
-    if (!state.is_laid_out && rank > 2 &&
+    if (!state.is_laid_out && parameter.loan.expired() && rank > 2 &&
         std::ranges::any_of(std::array{"Conv", "ConvTranspose", "FusedConv"}, is_kernel))
       parameter.store_as(kernel_order(rank));
     if (trains_ && parameter.requires_grad && !parameter.gradient.defined())

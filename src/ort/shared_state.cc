@@ -22,6 +22,12 @@ Tensor SharedParameter::in_storage_layout(const Tensor& from_file) const {
   return from_file.permuted(storage_order).to(working_dtype(file_dtype)).unshared();
 }
 
+Tensor SharedParameter::lend() {
+  std::shared_ptr<const Tensor> owner = loan.lock();
+  if (!owner) loan = owner = std::make_shared<const Tensor>(value);
+  return Tensor::view(value.dtype(), value.shape(), value.data(), {}, std::move(owner));
+}
+
 void SharedParameter::store_as(const Shape& order) {
   const Shape change = permute(inverse_order(storage_order), order);
   value = value.permuted(change).unshared();

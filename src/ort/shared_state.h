@@ -17,12 +17,16 @@ struct SharedParameter {
   Tensor value{};         // Undefined until a nominal state's shapes are known.
   Tensor gradient{};
   std::vector<Tensor> moments{};
+  std::weak_ptr<const Tensor>
+      loan{};  // Alive while a user has a view, and the value must not move.
 
   Shape file_shape() const;
   // Both give a copy.
   Tensor in_file_layout(const Tensor& stored) const;
   Tensor in_storage_layout(const Tensor& from_file) const;
 
+  // The value itself, for a user to keep.
+  Tensor lend();
   void store_as(const Shape& order);
   // Throws unless `given` could replace the value.
   void check_fit(const Tensor& given) const;

@@ -19,24 +19,25 @@ if sys.argv[1] != "onnxtrain":
 api, artifacts = (importlib.import_module(f"{sys.argv[1]}.{name}") for name in ("api", "artifacts"))
 
 
-def generate(model, trained, frozen, folder):
+def generate(model, trained, frozen, folder, loss="CrossEntropyLoss", **options):
     Path(folder).mkdir()
     artifacts.generate_artifacts(
         model,
         requires_grad=trained,
         frozen_params=frozen,
-        loss=artifacts.LossType.CrossEntropyLoss,
+        loss=loss and artifacts.LossType[loss],
         optimizer=artifacts.OptimType.AdamW,
         artifact_directory=folder,
+        **options,
     )
 
 
-def train(folder, data, steps, checkpoint=None, save=None):
+def train(folder, data, steps, checkpoint=None, save=None, suffix="onnx"):
     """The losses of the training steps, and then of one evaluation."""
     folder = Path(folder)
     state = api.CheckpointState.load_checkpoint(checkpoint or folder / "checkpoint")
-    module = api.Module(folder / "training_model.onnx", state, folder / "eval_model.onnx")
-    optimizer = api.Optimizer(folder / "optimizer_model.onnx", module)
+    module = api.Module(folder / f"training_model.{suffix}", state, folder / f"eval_model.{suffix}")
+    optimizer = api.Optimizer(folder / f"optimizer_model.{suffix}", module)
     batches = list(zip(*np.load(data).values(), strict=True))
     losses = []
     for step in range(*steps):

@@ -11,9 +11,7 @@ import pytest
 import torch
 from torch import nn
 
-import onnxtrain
 from models import BertClassifier, export, mlp
-from onnxtrain import api
 
 ORT_PYTHON = Path(__file__).parents[2] / ".env" / "ort" / "bin" / "python"
 PACKAGES = {"ours": (sys.executable, "onnxtrain"), "ort": (ORT_PYTHON, "onnxruntime.training")}
@@ -122,42 +120,3 @@ def test_a_set_whose_eval_model_ort_cannot_load_trains_here(tmp_path):
     job["folder"] = tmp_path / "training"
     assert "eval_model.onnx failed" in run("ort", {**generating, "folder": job["folder"]}, job)[1]
     assert_same_curve(run("ours", job)[0], expected)
-
-
-def cut_branch(graph):
-    """Leaves out one of the two paths that meet in a sum of gradients."""
-    total = next(node for node in graph.node if node.op_type == "Sum")
-    total.input[0] = total.input[1]
-
-
-def zero_gradient(graph):
-    node = next(node for node in graph.node if node.op_type == "TanhGrad")
-    node.input[0] = node.input[1]
-
-
-def scale_seed(graph):
-    seed = next(t for t in graph.initializer if "loss" in t.name and t.name.endswith("_grad"))
-    seed.CopyFrom(onnx.numpy_helper.from_array(np.float32(128), seed.name))
-
-
-@pytest.fixture(scope="module")
-def transformer_set(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("transformer")
-    assert run("ort", {**prepare("transformer", folder)[0], "folder": folder / "ort"}) == [None]
-    return folder / "ort"
-
-
-@pytest.mark.parametrize(
-    ("edit", "remedy"),
-    [
-        (cut_branch, "stop_gradient="),
-        (zero_gradient, "stop_gradient="),
-        (scale_seed, "Scale the loss"),
-    ],
-)
-def test_a_backward_pass_that_was_edited_by_hand_is_refused(edit, remedy, transformer_set):
-    model = onnx.load(transformer_set / "training_model.onnx")
-    edit(model.graph)
-    state = api.CheckpointState.load_checkpoint(transformer_set / "checkpoint")
-    with pytest.raises(onnxtrain.Error, match=f"changed by hand.*{remedy}"):
-        api.Module(model, state)

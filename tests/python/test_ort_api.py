@@ -316,3 +316,47 @@ onnxtrain.api.Module("training_model.onnx", state)
 assert not {"torch", "onnx", "onnxruntime"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_view_of_a_kernel_from_before_the_first_module_stays_live():
+    graph = "g (float[n, 2, 5, 5] x) => (float[n, 3, 3, 3] y) { y = Conv(x, w) }"
+    model = parse(graph, w=normal(3, 2, 3, 3))
+    generate_artifacts(model, ["w"], loss=LossType.MSELoss, optimizer=OptimType.AdamW)
+    batch, kernel = (normal(4, 2, 5, 5), normal(4, 3, 3, 3)), normal(3, 2, 3, 3, seed=1)
+    plain_state, plain_module, plain_optimizer = open_set()
+    plain_state.parameters["w"] = kernel
+
+    state = api.CheckpointState.load_checkpoint("checkpoint")
+    view = state.parameters["w"].data
+    module = api.Module("training_model.onnx", state)
+    optimizer = api.Optimizer("optimizer_model.onnx", module)
+    view[...] = kernel
+    assert module(*batch) == pytest.approx(plain_module(*batch), rel=1e-6)
+    optimizer.step()
+    plain_optimizer.step()
+    assert not np.array_equal(view, kernel)
+    np.testing.assert_allclose(view, plain_state.parameters["w"].data, atol=1e-6)
+
+
+@pytest.mark.parametrize("loss", [LossType.CrossEntropyLoss, onnxblock.loss.CrossEntropyLoss()])
+@pytest.mark.parametrize(
+    ("inputs", "output", "last_node"),
+    [
+        ("float[n, 2, t] x", "float[n, 3, u] y", "Identity"),
+        ("float[n, 2, t] x", "float[n, u, 3] y", "Transpose<perm = [0, 2, 1]>"),
+        ("float[n, 2, 9] x, int64[n, 4] labels", "float[n, 3, 4] y", "Identity"),
+        ("float[n, 2, 9] x", "float[n, 4, 3] y", "Transpose<perm = [0, 2, 1]>"),
+    ],
+)
+def test_cross_entropy_finds_the_classes_of_a_sequence(inputs, output, last_node, loss):
+    nodes = f"c = Conv<strides = [2]>(x, w)  y = {last_node}(c)"
+    kernel = torch.tensor(normal(3, 2, 3), requires_grad=True)
+    model = parse(f"g ({inputs}) => ({output}) {{ {nodes} }}", w=normal(3, 2, 3))
+    generate_artifacts(model, ["w"], loss=loss, optimizer=OptimType.SGD)
+    state, module, _ = open_set()
+    x, labels = torch.tensor(normal(5, 2, 9)), torch.arange(20).reshape(5, 4) % 4 - 1
+    scores = nn.functional.conv1d(x, kernel, stride=2)
+    expected = nn.functional.cross_entropy(scores, labels, ignore_index=-1)
+    expected.backward()
+    assert module(x, labels) == pytest.approx(expected.item(), rel=1e-5)
+    np.testing.assert_allclose(state.parameters["w"].grad, kernel.grad, atol=1e-6)

@@ -84,7 +84,8 @@ class BCEWithLogitsLoss(_Loss):
 class CrossEntropyLoss(_Loss):
     """Cross-entropy of scores against int64 labels. `weight` has a number for each class.
 
-    The classes are on the last axis, or on axis 1 if labels that the model has fit only that.
+    The classes are on the last axis, or on axis 1 if the model's own labels fit only that, or if
+    only that has a fixed size.
     """
 
     def __init__(
@@ -110,14 +111,16 @@ class CrossEntropyLoss(_Loss):
                 f"CrossEntropyLoss needs scores with a batch axis and a class axis, but the shape "
                 f"of '{scores}' is {'not known' if axes is None else axes}. Declare or reshape it"
             )
+        classes_second = len(axes) == 2 or self._has_classes_second(axes, labels_name)
         if not node_arg_exists(self.base, labels_name):
-            shape = [None if axis == "" else axis for axis in axes[:-1]]
+            others = [axes[0], *axes[2:]] if classes_second else axes[:-1]
+            shape = [None if axis == "" else axis for axis in others]
             labels = onnx.helper.make_tensor_type_proto(onnx.TensorProto.INT64, shape)
             _graph_utils.add_input(labels_name, labels)
         weight = (
             [] if self._weight is None else [self._constant("celoss.weight", self._weight, scores)]
         )
-        if len(axes) > 2 and not self._has_classes_second(axes, labels_name):
+        if not classes_second:
             scores = add_node(
                 "Transpose", scores, perm=[0, len(axes) - 1, *range(1, len(axes) - 1)]
             )
@@ -132,10 +135,13 @@ class CrossEntropyLoss(_Loss):
         )
 
     def _has_classes_second(self, scores: list[int | str], labels_name: str) -> bool:
-        labels = axes_of(self._type_of(labels_name))
-        return labels is not None and _agree(labels, [scores[0], *scores[2:]]) > _agree(
-            labels, scores[:-1]
-        )
+        if node_arg_exists(self.base, labels_name) and (
+            labels := axes_of(self._type_of(labels_name))
+        ):
+            second, last = _agree(labels, [scores[0], *scores[2:]]), _agree(labels, scores[:-1])
+            if second != last:
+                return second > last
+        return isinstance(scores[1], int) and not isinstance(scores[-1], int)
 
 
 def _agree(a: list[int | str], b: list[int | str]) -> int:

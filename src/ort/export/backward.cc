@@ -11,14 +11,11 @@
 #include "ops/reduce.h"
 #include "ort/export/ports.h"
 #include "ort/export/value_writer.h"
+#include "ort/gradient_names.h"
 #include "transform/passes.h"
 
 namespace onnxtrain {
 namespace {
-
-constexpr const char* kStopGradientKey = "onnxtrain.stop_gradient";
-
-std::string gradient_name(const std::string& name) { return name + "_grad"; }
 
 void name_dropout_masks(Model& model, NodeWriter& out) {
   for (::onnx::NodeProto& node : *model.proto->mutable_graph()->mutable_node()) {
@@ -73,7 +70,7 @@ Gradients append_backward(Model& model, const GradientGraphOptions& options,
                           const Names& also_variable) {
   require_tensors(model, options.stop_gradient, "stop_gradient");
   record_customizations(model);
-  NodeWriter out(model, "backward/");
+  NodeWriter out(model, kBackwardPrefix);
   name_dropout_masks(model, out);
   TraceRequest request{options.outputs, options.with_respect_to, options.stop_gradient};
   request.variables.insert(request.variables.end(), also_variable.begin(), also_variable.end());
@@ -100,6 +97,7 @@ Gradients append_backward(Model& model, const GradientGraphOptions& options,
     Port& port = result.ports.emplace_back(trace.port(options.with_respect_to[i]));
     if (!gradients[i]) result.unreached.push_back(port.name);
     std::string name = values.name_of(gradients[i] ? gradients[i] : ops::full_like(inputs[i], 0));
+    if (!gradients[i]) name = out.add_as({out.fresh(kUnreachedStem)}, "Identity", {name}).output(0);
     if (port.dtype != inputs[i].dtype()) name = out.cast(name, *port.dtype);
     port.name = written.emplace_back(out.claim(gradient_name(port.name)));
     out.add_as({port.name}, "Identity", {name});

@@ -10,6 +10,7 @@
 #include "ort/export/loss_nodes.h"
 #include "ort/export/node_writer.h"
 #include "ort/export/ports.h"
+#include "ort/ignored_label.h"
 
 namespace onnxtrain {
 namespace {
@@ -121,6 +122,7 @@ TrainingSet build_training_set(const Source& source, const ArtifactOptions& opti
   check_parameter_names(model, options);
   const Names statistics = train_batch_norms(model);
   settle_outputs(model, options, set.warnings);
+  ignore_label_minus_one(model);
   set.state.parameters = choose_parameters(model, statistics, options, set.warnings);
 
   const std::string loss = output_names(model)[0];
