@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "onnx/provenance.h"
+#include "onnx/quantized_tensors.h"
 #include "onnx/walk.h"
 
 namespace onnxtrain {
@@ -33,6 +34,8 @@ Names deleted_parameters(const Model& model, const Provenance& provenance,
   for (const Weight& weight : weights) {
     for (const std::string& name : weight.all_names()) missing.erase(name);
   }
+  for (const auto& [name, reason] : find_quantized_tensors(model))
+    missing.erase(name_before_quantization(name, provenance));
   return {missing.begin(), missing.end()};
 }
 

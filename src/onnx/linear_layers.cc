@@ -5,6 +5,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "onnx/provenance.h"
+#include "onnx/quantized_tensors.h"
 #include "onnx/tensors.h"
 #include "onnx/uses.h"
 #include "onnx/walk.h"
@@ -38,11 +39,12 @@ const ::onnx::AttributeProto* attribute_of(const NodeProto& node, std::string_vi
   return found == node.attribute().end() ? nullptr : &*found;
 }
 
-std::string without_suffix(std::string name, std::initializer_list<std::string_view> suffixes) {
-  for (const std::string_view suffix : suffixes) {
-    if (name.ends_with(suffix)) name.resize(name.size() - suffix.size());
+// ONNX Runtime's model builder writes "q_proj.MatMul.weight".
+std::string owner_of(std::string parameter) {
+  for (const std::string_view suffix : {".weight", ".MatMul"}) {
+    if (parameter.ends_with(suffix)) parameter.resize(parameter.size() - suffix.size());
   }
-  return name;
+  return parameter;
 }
 
 // Which input holds the op's weight, or -1.
@@ -231,24 +233,17 @@ class LayerFinder {
     return found == earlier.end() ? earlier.emplace_back(scope) : *found;
   }
 
-  // What the module called the weight, or else the file did before it was quantized.
-  std::string parameter_name(const std::string& name) const {
-    if (const Weight* weight = weight_for(name)) return weight->familiar_name();
-    const std::string plain = without_suffix(name, {"_quantized", "_Q4", "_Q8", "_DQ"});
-    const Names folded = provenance_.folded_from(plain);
-    return folded.size() == 1 ? folded[0] : plain;
-  }
-
   void give_names(Sighting& sighting) {
     LinearLayer& layer = sighting.layer;
     const Weight* weight = weight_for(layer.weight);
-    const std::string parameter = parameter_name(layer.weight);
+    const std::string parameter = weight != nullptr
+                                      ? weight->familiar_name()
+                                      : name_before_quantization(layer.weight, provenance_);
     const bool tells = parameter.ends_with(".weight") || (weight && !weight->sources.empty());
     // A tied weight has the name of only one of its modules.
     layer.is_tied = scopes_[layer.weight].size() > 1;
-    layer.module = (tells && !layer.is_tied) || sighting.scope.empty()
-                       ? without_suffix(parameter, {".weight", ".MatMul"})
-                       : sighting.scope;
+    layer.module =
+        (tells && !layer.is_tied) || sighting.scope.empty() ? owner_of(parameter) : sighting.scope;
     if (!layer.is_tied) layer.names = weight != nullptr ? weight->all_names() : Names{layer.weight};
     layer.names.insert(layer.names.end(),
                        {layer.module, layer.module + ".weight", sighting.node->name()});

@@ -107,4 +107,12 @@ std::vector<std::array<std::string, 3>> describe_quantized_integers(const Model&
   return rows;
 }
 
+std::string name_before_quantization(std::string name, const Provenance& provenance) {
+  for (const std::string_view suffix : {"_quantized", "_Q2", "_Q4", "_Q8", "_DQ"}) {
+    if (name.ends_with(suffix)) name.resize(name.size() - suffix.size());
+  }
+  const Names folded = provenance.folded_from(name);
+  return folded.size() == 1 ? folded[0] : name;
+}
+
 }  // namespace onnxtrain

@@ -58,6 +58,7 @@ def gpt2():
 DECODERS = {
     "llama": (llama, ["q_proj", "v_proj", "lm_head"], {}),
     "llama, folded": (llama, ["q_proj", "down_proj", "lm_head"], {"do_constant_folding": True}),
+    "llama, dynamo": (llama, ["q_proj", "v_proj", "lm_head"], {"exporter": "dynamo"}),
     "gpt2": (gpt2, ["c_attn", "c_proj"], {}),
 }
 
@@ -192,6 +193,7 @@ def on_a_grid(request, tmp_path_factory):
     return model, path
 
 
+@pytest.mark.filterwarnings("error::onnxtrain.ExportWarning")
 @pytest.mark.parametrize("op", QUANTIZERS)
 def test_adapters_stay_beside_quantized_weights(on_a_grid, op):
     model, path = on_a_grid
