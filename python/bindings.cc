@@ -119,6 +119,22 @@ void bind_options(nb::module_& module) {
       .def_rw("console", &FitOptions::console);
 }
 
+void bind_memory_report(nb::module_& module) {
+  nb::class_<MemoryReport::Choice>(module, "MemoryChoice")
+      .def_ro("name", &MemoryReport::Choice::name)
+      .def_ro("activations", &MemoryReport::Choice::activations)
+      .def_ro("extra_time", &MemoryReport::Choice::extra_time);
+  nb::class_<MemoryReport>(module, "MemoryReport")
+      .def_ro("weights", &MemoryReport::weights)
+      .def_ro("optimizer_state", &MemoryReport::optimizer_state)
+      .def_ro("plain", &MemoryReport::plain)
+      .def_ro("choices", &MemoryReport::choices)
+      .def_ro("least", &MemoryReport::least)
+      .def_ro("planned", &MemoryReport::planned)
+      .def("total", &MemoryReport::total)
+      .def("__str__", &MemoryReport::table);
+}
+
 void bind_profile(nb::module_& module) {
   nb::class_<Profile::Kernel>(module, "ProfiledKernel")
       .def_ro("op", &Profile::Kernel::op)
@@ -194,6 +210,7 @@ void bind_trainer(nb::module_& module) {
              const Borrowed borrowed = data_set(data);
              return without_gil([&] { return trainer.evaluate(borrowed.arrays, batch_size); });
            })
+      .def("memory", &on_batch<&Trainer::memory>)
       .def("start_profile", &Trainer::start_profile, WithoutGil())
       .def(
           "stop_profile", [](Trainer& trainer, Profile& into) { into = trainer.stop_profile(); },
@@ -217,6 +234,7 @@ NB_MODULE(_core, module) {
   bind_loss_scaler(module);
   bind_options(module);
   bind_custom_ops(module);
+  bind_memory_report(module);
   bind_profile(module);
   bind_trainer(module);
   bind_module(module);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "onnxtrain/arrays.h"
+#include "onnxtrain/memory_report.h"
 #include "onnxtrain/options.h"
 #include "onnxtrain/profile.h"
 
@@ -52,6 +53,11 @@ class ONNXTRAIN_API Trainer {
   /// axis. If the last `fit` did not finish, this one finishes it instead.
   std::vector<EpochRecord> fit(const Arrays& data, const FitOptions& options = {});
   Metrics evaluate(const Arrays& data, int64_t batch_size = 32);
+
+  /// What `train_step` would need for this batch, and what could save memory. It runs no step.
+  MemoryReport memory(const Arrays& batch);
+  /// The same for arrays of these shapes. Those that follow from the others may be left out.
+  MemoryReport memory_for_shapes(const std::map<std::string, Shape>& shapes);
 
   /// Times each kernel of the steps between these two calls.
   void start_profile();

@@ -155,6 +155,20 @@ class EpochRecord:
     loss_scale: float | None
     seconds: float
 
+class MemoryChoice:
+    name: str
+    activations: int
+    extra_time: float
+
+class MemoryReport:
+    weights: int
+    optimizer_state: int
+    plain: MemoryChoice
+    choices: list[MemoryChoice]
+    least: MemoryChoice
+    planned: MemoryChoice | None
+    def total(self, choice: MemoryChoice, /) -> int: ...
+
 class ProfiledKernel:
     op: str
     phase: str
@@ -190,6 +204,7 @@ class Trainer:
         self, data: DataSet, validation: DataSet | None, options: FitOptions, /
     ) -> list[EpochRecord]: ...
     def evaluate(self, data: DataSet, batch_size: int, /) -> Metrics: ...
+    def memory(self, ordered: _Ordered, named: _Named, /) -> MemoryReport: ...
     def start_profile(self) -> None: ...
     def stop_profile(self, into: Profile, /) -> None: ...
     def save(self, path: _Path, /) -> None: ...

@@ -141,6 +141,10 @@ class Trainer:
         """Returns the gradients that the next `train_step` would use. Nothing changes."""
         return self._native.gradients(arrays, named)
 
+    def memory(self, /, *arrays: Any, **named: Any) -> _core.MemoryReport:
+        """Returns what `train_step` would need for this batch, and what could save memory."""
+        return self._native.memory(arrays, named)
+
     def parameters(self) -> dict[str, NDArray[Any]]:
         """Returns copies of the parameters, frozen ones too, in the file's names and layout."""
         return self._native.parameters()

@@ -4,6 +4,7 @@
 
 #include "artifacts.h"
 #include "lora_flags.h"
+#include "memory_flags.h"
 #include "onnxtrain/onnxtrain.h"
 #include "step_flags.h"
 
@@ -55,6 +56,7 @@ struct Flags {
   OptimizerFlags optimizer;
   AdapterFlags adapter;
   onnxtrain::FitOptions fit;
+  MemoryFlags memory;
   bool resume = false;
   bool quiet = false;
 
@@ -197,6 +199,8 @@ int fit(Flags flags) {
 int inspect(const Flags& flags) {
   const onnxtrain::Inspection inspection = onnxtrain::inspect(flags.model, flags.trainer_options());
   std::cout << inspection.report;
+  if (inspection.trainable && flags.memory.wanted)
+    std::cout << "\n" << flags.memory.report(flags.model, flags.trainer_options()).table();
   return inspection.trainable ? 0 : 1;
 }
 
@@ -210,6 +214,7 @@ int run(int argc, char** argv) {
   add_fit_flags(fit_command, flags);
   add_model_flags(*app.add_subcommand("inspect", "Show what would train, what would not, and why"),
                   flags);
+  flags.memory.add_to(*app.get_subcommand("inspect"));
   const CLI::App& artifacts_command = add_artifacts_command(app);
   for (CLI::App* command : app.get_subcommands({})) add_library_flag(*command);
   try {

@@ -29,16 +29,26 @@ std::unique_ptr<Graph> prepare_for_gradient(const Graph& graph, const StepOption
 
 std::shared_ptr<const Schedule> compile(const Graph& graph, const Target& target,
                                         const StepOptions& options) {
+  return schedule_kernels(*to_kernels(graph, target, options), target, options);
+}
+
+std::unique_ptr<Graph> to_kernels(const Graph& graph, const Target& target,
+                                  const StepOptions& options) {
   std::unique_ptr<Graph> step =
       decompose(graph, [&](const Node& node) { return !target.has_kernel(node); });
   step = keep_weights_packed(std::move(step));
-  const std::optional<MixedPrecision> precision = mixed_precision(options);
   step = recompute(*step);
-  if (precision) step = copy_saved_values(*round_operands(*step, *precision), target, *precision);
-  step = place_copies(*fuse(*step), target);
-  step = postpone_gradients(*form_pipelines(*step, target));
+  if (const std::optional<MixedPrecision> precision = mixed_precision(options))
+    step = copy_saved_values(*round_operands(*step, *precision), target, *precision);
+  return place_copies(*fuse(*step), target);
+}
+
+std::shared_ptr<const Schedule> schedule_kernels(const Graph& kernels, const Target& target,
+                                                 const StepOptions& options) {
+  std::unique_ptr<Graph> step = postpone_gradients(*form_pipelines(kernels, target));
   verify(*step);
-  if (precision) step = store_in_16_bits(*step, target, *precision);
+  if (const std::optional<MixedPrecision> precision = mixed_precision(options))
+    step = store_in_16_bits(*step, target, *precision);
   return std::make_shared<const Schedule>(std::move(step), target);
 }
 

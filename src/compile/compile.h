@@ -17,4 +17,11 @@ std::unique_ptr<Graph> prepare_for_gradient(const Graph& graph, const StepOption
 std::shared_ptr<const Schedule> compile(const Graph& graph, const Target& target,
                                         const StepOptions& options = {});
 
+// The two halves of `compile`. Between them each node is a kernel or a view, and the memory planner
+// repeats some.
+std::unique_ptr<Graph> to_kernels(const Graph& graph, const Target& target,
+                                  const StepOptions& options);
+std::shared_ptr<const Schedule> schedule_kernels(const Graph& kernels, const Target& target,
+                                                 const StepOptions& options);
+
 }  // namespace onnxtrain

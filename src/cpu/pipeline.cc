@@ -163,17 +163,21 @@ class Pipeline {
         std::min(round_up(std::max<int64_t>(ceil_div(bytes_, chunk_bytes), 1), tasks_), lines);
   }
 
-  void place_arrays() {
-    for (const Member& reader : members_) {
-      const Array& source = arrays_[reader.node->inputs[0].id()];
-      if (source.maker < 0 || !reads_windows(*reader.node)) continue;
-      Member& maker = members_[source.maker];
-      maker.readers.clear();
-      for (int i = 0; i < std::ssize(members_); ++i) {
-        if (std::ranges::count(members_[i].node->inputs, maker.node->output()) > 0)
-          maker.readers.push_back(i);
-      }
+  // Those of the members after it must be known.
+  void find_readers(Member& maker) {
+    bool overlaps = false;
+    for (int i = 0; i < std::ssize(members_); ++i) {
+      const Node& reader = *members_[i].node;
+      if (std::ranges::count(reader.inputs, maker.node->output()) == 0) continue;
+      overlaps = overlaps || !members_[i].readers.empty() ||
+                 (reads_windows(reader) && reader.inputs[0] == maker.node->output());
+      maker.readers.push_back(i);
     }
+    if (!overlaps) maker.readers.clear();
+  }
+
+  void place_arrays() {
+    for (auto maker = members_.rbegin(); maker != members_.rend(); ++maker) find_readers(*maker);
     for (Member& member : members_) {
       member.scratch_at =
           std::exchange(stage_bytes_, stage_bytes_ + member.stage->scratch_bytes(tasks_));

@@ -22,7 +22,7 @@ Values GraphCopy::operator[](const Values& old) const {
 }
 
 void GraphCopy::stand_in_for(const Node& old) {
-  graph_->phase = std::max(graph_->phase, is_leaf(old) ? Phase::kForward : old.phase);
+  if (!is_leaf(old)) graph_->phase = old.phase;
   graph_->origin = old.origin;
 }
 

@@ -19,7 +19,8 @@ void verify(const Graph& graph) {
   Phase phase = Phase::kForward;
   for (const Node& node : graph.nodes()) {
     if (is_leaf(node)) continue;
-    require(node.phase >= phase, node, "is out of phase");
+    // Where the rows are split, the forward and backward passes take turns.
+    require(phase != Phase::kCommit || node.phase == phase, node, "is out of phase");
     phase = node.phase;
     for (const Value input : node.inputs) {
       require(input && &input.graph() == &graph && input.node().id < node.id, node,

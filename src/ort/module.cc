@@ -17,13 +17,30 @@ using Gradients = ModuleGraph::Gradients;
 
 std::atomic<uint64_t> next_seed = 0;
 
+int64_t bytes_of(const SharedState& state) {
+  size_t bytes = 0;
+  for (const auto& [name, parameter] : state.parameters) {
+    for (const Tensor& array : {parameter.value, parameter.gradient})
+      bytes += array.defined() ? array.byte_size() : 0;
+    for (const Tensor& moment : parameter.moments) bytes += moment.byte_size();
+  }
+  return static_cast<int64_t>(bytes);
+}
+
+Program::Tracer tracer_of(Module::Impl& module, Gradients gradients, const StepOptions& options) {
+  return [&module, gradients, options](std::span<const Tensor> data, const Peek& peek) {
+    const bool trains = gradients != Gradients::kNone;
+    return (trains ? module.training : module.require_eval()).trace(gradients, options, data, peek);
+  };
+}
+
 Program program_of(Module::Impl& module, Gradients gradients, const StepOptions& options) {
-  return {[&module, gradients, options](std::span<const Tensor> data, const Peek& peek) {
-            const bool trains = gradients != Gradients::kNone;
-            return (trains ? module.training : module.require_eval())
-                .trace(gradients, options, data, peek);
-          },
-          *module.backend, options};
+  StepOptions whole = options;
+  whole.skip_padding = false;
+  return {tracer_of(module, gradients, options),
+          *module.backend,
+          options,
+          {tracer_of(module, gradients, whole), [&module] { return bytes_of(*module.state); }}};
 }
 
 std::vector<SharedParameter*> flat_parameters(const ModuleGraph& graph, bool trainable_only) {

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/thread_pool.h"
 #include "runtime/arena_layout.h"
+#include "runtime/pack_blocks.h"
 
 namespace onnxtrain {
 
@@ -29,7 +30,8 @@ class Plan::Builder {
         places_(graph_.value_count()),
         stores_(schedule_.stores.size()) {}
 
-  void run() {
+  void run(int64_t wanted_bytes) {
+    if (wanted_bytes < std::numeric_limits<int64_t>::max()) most_common_scratch_ /= 8;
     plan_.bases_.resize(1 + graph_.inputs().size());
     for (const Node& node : graph_.nodes()) {
       if (node.op->view != nullptr) {
@@ -41,7 +43,9 @@ class Plan::Builder {
       for (const Value input : node.inputs) release_if_dead(input, node);
       for (const Value output : node.outputs()) release_if_dead(output, node);
     }
-    add_results();
+    int64_t peak = arena_.peak();
+    if (peak + scratch_bytes_ > wanted_bytes) peak = pack(peak);
+    add_results(peak);
   }
 
  private:
@@ -83,7 +87,8 @@ class Plan::Builder {
         stores_[id] = {{static_cast<int>(plan_.bases_.size()), 0}};
         plan_.bases_.push_back(attrs.tensor.data());
       } else {
-        stores_[id] = {{0, arena_.take(layout.byte_size())}, layout.byte_size()};
+        stores_[id] = {take(layout.byte_size(), value.node().id, schedule_.stores[id].last_use),
+                       layout.byte_size()};
       }
     }
     places_[value.id()] = stores_[id].place;
@@ -103,14 +108,36 @@ class Plan::Builder {
   // Small scratch is the same memory for every kernel, and so stays in the cache. Large scratch
   // takes any gap.
   void place_scratch(Step& step) {
-    constexpr int64_t kMostCommonScratch = 2 << 20;
     const int64_t bytes = step.kernel.scratch_bytes;
-    if (bytes <= kMostCommonScratch) {
+    if (bytes <= most_common_scratch_) {
       scratch_bytes_ = std::max(scratch_bytes_, bytes);
       return;
     }
-    step.scratch_offset = arena_.take(bytes);
+    const Place place = take(bytes, step.node->id, step.node->id);
+    step.scratch_offset = place.offset;
+    large_scratch_.emplace_back(plan_.steps_.size() - 1, place.block);
     arena_.give_back(step.scratch_offset, bytes);
+  }
+
+  Place take(int64_t bytes, int first, int last) {
+    last = std::min(last, graph_.nodes().back().id);
+    blocks_.push_back({arena_.take(bytes), bytes, first, last});
+    return {0, blocks_.back().offset, static_cast<int>(blocks_.size()) - 1};
+  }
+
+  int64_t pack(int64_t peak) {
+    std::vector<ArenaBlock> packed = blocks_;
+    const int64_t packed_peak = pack_blocks(packed);
+    if (packed_peak >= peak) return peak;
+    for (std::vector<Place>* places : {&places_, &plan_.places_}) {
+      for (Place& place : *places) {
+        if (place.block >= 0)
+          place.offset += packed[place.block].offset - blocks_[place.block].offset;
+      }
+    }
+    for (const auto& [step, block] : large_scratch_)
+      plan_.steps_[step].scratch_offset = packed[block].offset;
+    return packed_peak;
   }
 
   void release_if_dead(Value value, const Node& node) {
@@ -121,7 +148,7 @@ class Plan::Builder {
     }
   }
 
-  void add_results() {
+  void add_results(int64_t peak) {
     for (const Value output : graph_.outputs) {
       plan_.outputs_.push_back({layouts_[output.id()], places_[output.id()]});
     }
@@ -132,9 +159,9 @@ class Plan::Builder {
     if (graph_.commit_flag) plan_.commit_flag_ = places_[graph_.commit_flag.id()];
     plan_.arguments_.resize(plan_.places_.size());
     for (Step& step : plan_.steps_) {
-      if (step.scratch_offset < 0) step.scratch_offset = arena_.peak();
+      if (step.scratch_offset < 0) step.scratch_offset = peak;
     }
-    plan_.arena_bytes_ = arena_.peak() + scratch_bytes_;
+    plan_.arena_bytes_ = peak + scratch_bytes_;
   }
 
   Plan& plan_;
@@ -145,13 +172,17 @@ class Plan::Builder {
   std::vector<Place> places_;
   std::vector<PlacedStore> stores_;
   ArenaLayout arena_;
+  std::vector<ArenaBlock> blocks_;
+  std::vector<std::pair<size_t, int>> large_scratch_;  // A step and its block.
   int64_t scratch_bytes_ = 0;
+  int64_t most_common_scratch_ = 2 << 20;  // Less where memory is short.
   Signature signature_;  // Reused from node to node, which spares most allocations.
 };
 
-Plan::Plan(std::shared_ptr<const Schedule> schedule, const Binding& binding, Backend& backend)
+Plan::Plan(std::shared_ptr<const Schedule> schedule, const Binding& binding, Backend& backend,
+           int64_t wanted_bytes)
     : schedule_(std::move(schedule)), binding_(binding), backend_(backend) {
-  Builder(*this, binding).run();
+  Builder(*this, binding).run(wanted_bytes);
 }
 
 void Plan::run(std::span<void* const> inputs, Arena& arena, KernelObserver* observer) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <limits>
 #include <memory>
 #include <span>
 #include <vector>
@@ -40,7 +41,9 @@ class KernelObserver {
 // A schedule at one set of sizes: prepared kernels and the offset of every value.
 class Plan {
  public:
-  Plan(std::shared_ptr<const Schedule> schedule, const Binding& binding, Backend& backend);
+  // If the arena would be larger than `wanted_bytes`, it takes the time to pack it tightly.
+  Plan(std::shared_ptr<const Schedule> schedule, const Binding& binding, Backend& backend,
+       int64_t wanted_bytes = std::numeric_limits<int64_t>::max());
 
   int64_t arena_bytes() const { return arena_bytes_; }
 
@@ -61,6 +64,7 @@ class Plan {
   struct Place {
     int base = 0;
     int64_t offset = 0;
+    int block = -1;  // In the arena, while the plan is made.
   };
   struct Step {
     Kernel kernel;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/thread_pool.h"
+#include "compile/memory_planner.h"
 #include "cpu/cpu_backend.h"
 #include "onnx/lower.h"
 #include "ops/validate.h"
@@ -59,7 +60,14 @@ Session::Session(Model model, TrainerOptions options)
           return trace_step(static_cast<StepKind>(kind), setup_, options_, inputs_, state_, data,
                             peek);
         },
-        *backend_, options_.step);
+        *backend_, options_.step,
+        Program::MemoryAids{
+            .unskipped = [this, kind](std::span<const Tensor> data, const Peek& peek) {
+              TrainerOptions whole = options_;
+              whole.step.skip_padding = false;
+              return trace_step(static_cast<StepKind>(kind), setup_, whole, inputs_, state_, data,
+                                peek);
+            }});
   }
   arguments_.resize(setup_.inputs.size() + size_t{is_built_in(options_.loss)});
   arguments_.insert(arguments_.end(),
@@ -68,6 +76,11 @@ Session::Session(Model model, TrainerOptions options)
     arguments_.push_back(variable.value.data());
     for (const Tensor& slot : variable.slots) arguments_.push_back(slot.data());
   }
+}
+
+std::unique_ptr<MemoryPlanner> Session::memory_planner(std::span<const Tensor> data,
+                                                       const StepOptions& options) {
+  return program(StepKind::kTrain).planner_for(data, bind(data), options);
 }
 
 void Session::check_batch_size(std::span<const Tensor> data) {

@@ -27,11 +27,19 @@ class Session {
     program(kind).prepare(data, arguments_for(data));
   }
 
+  // These two are only to be looked at.
+  std::unique_ptr<MemoryPlanner> memory_planner(std::span<const Tensor> data,
+                                                const StepOptions& options);
+  std::unique_ptr<Graph> trace(StepKind kind, std::span<const Tensor> data) {
+    return program(kind).trace(data, bind(data));
+  }
+
   const TrainerOptions& options() const { return options_; }
   const Setup& setup() const { return setup_; }
   const Inputs& inputs() const { return inputs_; }
   State& state() { return state_; }
   Program& program(StepKind kind) { return programs_[static_cast<size_t>(kind)]; }
+  Backend& backend() { return *backend_; }
   Arena& arena() { return arena_; }
 
   std::optional<Profiler> profiler;  // While there is one, it watches the steps.

@@ -7,6 +7,7 @@
 #include "onnx/sources.h"
 #include "train/checkpoint.h"
 #include "train/fit.h"
+#include "train/memory_report.h"
 #include "train/peft.h"
 #include "train/session.h"
 
@@ -121,6 +122,16 @@ std::vector<EpochRecord> Trainer::fit(const Arrays& data, const FitOptions& opti
 Metrics Trainer::evaluate(const Arrays& data, int64_t batch_size) {
   const std::scoped_lock lock(impl_->mutex);
   return onnxtrain::evaluate(impl_->session, data, batch_size);
+}
+
+MemoryReport Trainer::memory(const Arrays& batch) {
+  const std::scoped_lock lock(impl_->mutex);
+  return report_memory(impl_->session, impl_->session.inputs().arrange_batch(batch));
+}
+
+MemoryReport Trainer::memory_for_shapes(const std::map<std::string, Shape>& shapes) {
+  const std::scoped_lock lock(impl_->mutex);
+  return report_memory(impl_->session, made_up_batch(impl_->session, shapes));
 }
 
 void Trainer::start_profile() {

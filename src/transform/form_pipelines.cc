@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "ir/op.h"
 #include "ops/conv.h"
@@ -6,6 +7,7 @@
 #include "ops/norm.h"
 #include "transform/outline.h"
 #include "transform/passes.h"
+#include "transform/saved_values.h"
 
 // Neighbouring kernels that stream form a run. It ends where something needs one of its results
 // whole. Small nodes that do not depend on it go ahead of it.
@@ -13,7 +15,7 @@ namespace onnxtrain {
 namespace {
 
 // Each member's arrays take a share of the cache.
-constexpr size_t kMostMembers = 8;
+constexpr size_t kMostMembers = 12;
 
 using Members = std::span<const Node* const>;
 
@@ -26,7 +28,15 @@ bool is_streamed(const Node& node, size_t input) {
 class Pipeliner {
  public:
   Pipeliner(const Graph& graph, const Target& target)
-      : graph_(graph), target_(target), copy_(graph), uses_(use_counts(graph)) {}
+      : graph_(graph),
+        target_(target),
+        copy_(graph),
+        uses_(use_counts(graph)),
+        leaders_(graph.nodes().size()) {
+    std::iota(leaders_.begin(), leaders_.end(), 0);
+  }
+
+  const std::vector<int>& leaders() const { return leaders_; }
 
   std::unique_ptr<Graph> run() {
     for (const Node& node : graph_.nodes()) {
@@ -70,13 +80,22 @@ class Pipeliner {
            std::ranges::none_of(node.inputs, [&](Value input) { return is_among(input, run_); });
   }
 
+  static bool is_recomputed(const Node& node) {
+    return node.op == &ops::kConv && node.phase == Phase::kBackward;
+  }
+
   // Windows overlap, so what makes their pixels must be free to make some twice.
   bool can_repeat(const Node& node, Members members) const {
-    if (node.op != &ops::kFused || node.types.size() > 1) return false;
+    const bool is_cheap = node.op == &ops::kFused ||
+                          (is_recomputed(node) && target_.streaming(node) == Streaming::kPixels);
+    if (!is_cheap || node.types.size() > 1) return false;
     int64_t reads = 0;
     for (const Node* member : members) reads += std::ranges::count(member->inputs, node.output());
-    return reads == uses_[node.first_value] &&
-           std::ranges::none_of(node.inputs, [&](Value input) { return is_among(input, members); });
+    return reads == uses_[node.first_value] && std::ranges::all_of(node.inputs, [&](Value input) {
+             return !is_among(input, members) ||
+                    ((is_recomputed(node) || is_recomputed(input.node())) &&
+                     can_repeat(input.node(), members));
+           });
   }
 
   void emit(Members members) {
@@ -84,14 +103,21 @@ class Pipeliner {
       if (target_.streaming(*member) != Streaming::kWindows) continue;
       const auto source = std::ranges::find(members, &member->inputs[0].node());
       if (source == members.end() || can_repeat(**source, members)) continue;
-      emit({members.begin(), source + 1});
-      return emit({source + 1, members.end()});
+      // What was computed again is kept whole anyway, so its activation need not be.
+      const bool goes_along = std::ranges::any_of((*source)->inputs, [&](Value input) {
+        return is_among(input, members) && is_recomputed(input.node());
+      });
+      const auto rest = goes_along ? source : source + 1;
+      emit({members.begin(), rest});
+      return emit({rest, members.end()});
     }
     const auto is_conv = [](const Node* node) {
       return node->op != &ops::kFused && node->op != &ops::kMoments;
     };
-    if (members.size() > 1 && std::ranges::any_of(members, is_conv))
+    if (members.size() > 1 && std::ranges::any_of(members, is_conv)) {
+      for (const Node* member : members) leaders_[member->id] = members[0]->id;
       return outline(copy_, members, uses_, ops::kPipeline);
+    }
     for (const Node* member : members) copy_.keep(*member);
   }
 
@@ -100,7 +126,7 @@ class Pipeliner {
   const Graph& graph_;
   const Target& target_;
   GraphCopy copy_;
-  std::vector<int> uses_;
+  std::vector<int> uses_, leaders_;
   std::vector<const Node*> run_;
 };
 
@@ -108,6 +134,12 @@ class Pipeliner {
 
 std::unique_ptr<Graph> form_pipelines(const Graph& graph, const Target& target) {
   return Pipeliner(graph, target).run();
+}
+
+std::vector<int> pipeline_leaders(const Graph& graph, const Target& target) {
+  Pipeliner pipeliner(graph, target);
+  pipeliner.run();
+  return pipeliner.leaders();
 }
 
 }  // namespace onnxtrain
