@@ -113,6 +113,8 @@ class FusedProgram::Compiler {
       if (operands == DType::kBool) return loops.float_from_bool;
       if (operands == DType::kBFloat16) return float_from_bfloat16;
     }
+    if (node.op == &ops::kCast && operands == DType::kFloat32 && node.attrs.dtype == DType::kInt64)
+      return loops.int64_from_float;
     const ElementLoop vector_loop = operands == DType::kFloat32 ? loops.find(*node.op) : nullptr;
     return vector_loop != nullptr ? vector_loop : node.op->element_loop(node);
   }

@@ -59,6 +59,17 @@ void float_from_bool(const void* const* inputs, void* output, int64_t count) {
   });
 }
 
+// It saturates, and makes zero of NaN.
+void int64_from_float(const void* const* inputs, void* output, int64_t count) {
+  constexpr hn::ScalableTag<int64_t> kLongs;
+  constexpr hn::Rebind<float, decltype(kLongs)> kNarrow;
+  for (int64_t at = 0; at < count; at += kLanes / 2) {
+    const auto x = hn::LoadN(kNarrow, static_cast<const float*>(inputs[0]) + at, count - at);
+    hn::StoreN(hn::PromoteTo(kLongs, hn::IfThenZeroElse(hn::IsNaN(x), x)), kLongs,
+               static_cast<int64_t*>(output) + at, count - at);
+  }
+}
+
 constexpr hn::Rebind<uint16_t, Floats> kBFloatBits;
 
 template <class Lanes>
@@ -145,7 +156,7 @@ void adam(Buffers buffers, int64_t first, int64_t count) {
 Adam16BitLoop adam_16_bit() { return adam_loop<uint16_t>; }
 
 const ElementLoops* element_table() {
-  static constexpr ElementLoops kLoops{find, float_from_bool, uniform, adam};
+  static constexpr ElementLoops kLoops{find, float_from_bool, int64_from_float, uniform, adam};
   return &kLoops;
 }
 

@@ -107,7 +107,7 @@ struct HalfLoops {
 struct ElementLoops {
   // The vector loop for an element-wise op on float32, or null.
   ElementLoop (*find)(const Op& op);
-  ElementLoop float_from_bool;
+  ElementLoop float_from_bool, int64_from_float;
   // uniform_at for positions first, first + step, ...
   void (*uniform)(uint64_t key, int64_t first, int64_t step, float* out, int64_t count);
   // kAdam, on `count` elements from `first` on.

@@ -63,8 +63,8 @@ void blend(const BlendRows& b, const float* table, const float* weights, float* 
   });
 }
 
-void spread(const BlendRows& given, const float* y, const float* weights, int64_t first,
-            int64_t last, float* table) {
+void spread_rows(const BlendRows& given, const float* y, const float* weights, int64_t first,
+                 int64_t last, float* table) {
   with_width(given.width, [=](auto width) HWY_ATTR {
     const BlendRows b = given;  // A copy, which the stores cannot alias.
     for (int64_t row = b.first; row < b.last; ++row) {
@@ -78,6 +78,30 @@ void spread(const BlendRows& given, const float* y, const float* weights, int64_
       }
     }
   });
+}
+
+bool reaches(const BlendRows& b, int64_t first, int64_t last) {
+  constexpr hn::ScalableTag<int64_t> kPlaces;
+  for (int64_t tap = 0; tap < b.taps; ++tap) {
+    for (int64_t row = b.first; row < b.last; row += kLanes / 2) {
+      const auto places =
+          hn::LoadNOr(hn::Set(kPlaces, last), kPlaces, b.places + tap * b.rows + row, b.last - row);
+      if (!hn::AllFalse(
+              kPlaces, hn::And(places >= hn::Set(kPlaces, first), places < hn::Set(kPlaces, last))))
+        return true;
+    }
+  }
+  return false;
+}
+
+// Neighbouring rows mostly fall in one image, so a task skips the others' rows a block at a time.
+void spread(const BlendRows& given, const float* y, const float* weights, int64_t first,
+            int64_t last, float* table) {
+  constexpr int64_t kBlockRows = 256;
+  for (BlendRows block = given; block.first < given.last; block.first = block.last) {
+    block.last = std::min(given.last, block.first + kBlockRows);
+    if (reaches(block, first, last)) spread_rows(block, y, weights, first, last, table);
+  }
 }
 
 HWY_INLINE float dot(const float* a, const float* b, int64_t width) {
