@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/heap.h"
 #include "compile/compile.h"
 #include "compile/eager.h"
 #include "compile/memory_planner.h"
@@ -160,6 +161,8 @@ Program::SizedPlan Program::make_plan(std::span<const Tensor> data, Arguments ar
   add_schedules(data, arguments, facts);
   ++trace_count_;
   while (schedules_.size() > kMostSchedules) schedules_.pop_back();
+  // The graphs that the planner tried must not stay beside the arena.
+  if (options_.memory_limit) release_free_heap();
   auto plan = plan_with_counts(schedules_.front(), Binding(), data, arguments, facts);
   // If a guard does not hold for the real counts, the next trace is given those.
   return plan ? *std::move(plan) : make_plan(data, arguments, facts);
