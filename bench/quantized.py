@@ -4,13 +4,15 @@ import argparse
 import json
 import logging
 import shutil
+import statistics
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 
 import onnx
 from onnxruntime.quantization import matmul_nbits_quantizer
 
 from files import Files
-from prepare import CHECKED_STEPS, prepared
+from prepare import prepared
 from process import Worker
 from systems import OURS
 from tables import figure, print_table
@@ -56,33 +58,40 @@ def set_limit(files: Files, floats: Files, limit: str | None) -> None:
     files.facts_path.write_text(json.dumps(asdict(facts)))
 
 
-def measure(files: Files, threads: int) -> dict[str, str]:
-    with Worker(OURS, files, threads) as worker:
-        first = worker.take_turn(1)
-        turn = worker.take_turn(CHECKED_STEPS)
-    return {
-        "File, MB": figure(files.model_path(with_dropout=False).stat().st_size / 1e6),
-        "First loss": f"{first.losses[0]:.4f}",
-        "Last loss": f"{turn.losses[-1]:.4f}",
-        "Step, ms": figure(turn.milliseconds),
-        "Peak, MB": figure(turn.peak_megabytes),
-    }
+def race(workers: list[Worker], rounds: int) -> list[dict[str, str]]:
+    """The workers take their steps in turn, after one each that compiles."""
+    turns = [[worker.take_turn(1) for worker in workers] for _ in range(1 + rounds)]
+    return [
+        {
+            "First loss": f"{first.losses[0]:.4f}",
+            "Last loss": f"{rest[-1].losses[0]:.4f}",
+            "Step, ms": figure(statistics.median(turn.milliseconds for turn in rest)),
+            "Peak, MB": figure(rest[-1].peak_megabytes),
+        }
+        for first, *rest in zip(*turns, strict=True)
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--limits", nargs="*", default=["400MB"], help="each a memory_limit")
+    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument(
+        "--limits", nargs="*", default=["320MB", "300MB"], help="each a memory_limit"
+    )
     options = parser.parse_args()
     logging.disable(logging.WARNING)  # The quantizer reports each node.
     floats = prepared("lora")
     files = quantized(floats)
-    rows = [{"Weights": "float32", "memory_limit": "none"} | measure(floats, options.threads)]
-    for limit in [None, *options.limits]:
-        set_limit(files, floats, limit)
-        row = {"Weights": "4 bits", "memory_limit": limit or "none"}
-        rows.append(row | measure(files, options.threads))
-    print_table(rows)
+    rows = [{"Weights": "float32", "memory_limit": "none"}]
+    with ExitStack() as stack:
+        workers = [stack.enter_context(Worker(OURS, floats, options.threads))]
+        for limit in [None, *options.limits]:
+            set_limit(files, floats, limit)
+            workers.append(stack.enter_context(Worker(OURS, files, options.threads)))
+            rows.append({"Weights": "4 bits", "memory_limit": limit or "none"})
+        results = race(workers, options.rounds)
+    print_table([row | result for row, result in zip(rows, results, strict=True)])
 
 
 if __name__ == "__main__":

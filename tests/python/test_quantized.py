@@ -351,7 +351,6 @@ def test_artifacts_for_a_static_int8_classifier(tmp_path, form):
 def test_ort_trains_the_written_backward_pass(tmp_path, kind):
     if kind == "weights":
         model = quantize_weights(network(), op_types_to_quantize=("MatMul",))
-        model.opset_import[0].version = 17  # The quantizer raises it for no op of this model.
     else:
         types = {} if kind == "static" else {"weight_type": QuantType.QUInt8}
         model = quantize(network(), tmp_path, kind == "static", **types)
