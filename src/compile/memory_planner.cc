@@ -21,7 +21,7 @@ constexpr int64_t kMostNodes = 1 << 16;
 
 // The best so far: the quickest that fits, or while nothing does, the smallest.
 struct MemoryPlanner::Search {
-  int64_t limit;
+  int64_t limit = 0;
   Arrangement best;
 
   bool fits(const Arrangement& one) const { return one.arena_bytes <= limit; }
