@@ -19,7 +19,7 @@ constexpr Version kVersions[] = {
 #define SCHEMA(since, name) \
   {#name, since,            \
    ::onnx::GetOpSchema<::onnx::ONNX_OPERATOR_SET_SCHEMA_CLASS_NAME(Onnx, since, name)>},
-#include "onnx_schemas.inc"
+#include <onnx_schemas.inc>
 #undef SCHEMA
 };
 
