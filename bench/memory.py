@@ -44,8 +44,9 @@ def report_for(files: Files, threads: int) -> onnxtrain._core.MemoryReport:
 def measure(files: Files, options: argparse.Namespace) -> dict[str, str]:
     unlimited = variant(files, None)
     report = report_for(unlimited, options.threads)
-    activations = max(int(report.plain.activations * options.share), report.least.activations)
-    limit = report.weights + report.optimizer_state + activations
+    with Worker(OURS, unlimited, options.threads) as worker:
+        peak = worker.take_turn(1).peak_megabytes * 1e6
+    limit = int(peak - report.plain.activations * (1 - options.share))
     limited = variant(files, limit)
     planned = report_for(limited, options.threads).planned
     with ExitStack() as stack:

@@ -76,9 +76,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=4)
-    parser.add_argument(
-        "--limits", nargs="*", default=["320MB", "300MB"], help="each a memory_limit"
-    )
+    parser.add_argument("--limits", nargs="*", default=["400MB"], help="each a memory_limit")
     options = parser.parse_args()
     logging.disable(logging.WARNING)  # The quantizer reports each node.
     floats = prepared("lora")

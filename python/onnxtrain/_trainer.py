@@ -62,7 +62,7 @@ class Trainer:
         stop_gradient: Names of values in the graph through which no gradient flows.
         eval_layers: Patterns for Dropout and BatchNorm nodes or modules that never train.
         unbiased_variance: For BatchNorm's running variance. By default, if PyTorch wrote the file.
-        step: `precision`, `memory_limit`, `recompute` and the like. See docs/big-models.md.
+        step: `precision`, `memory_limit`, `recompute` and the like. See the manual.
 
     A batch is the model's inputs in order and then the target, or the same by name, with the
     target called `target`, `labels` or `y`. Bad input raises `Error` and changes nothing.

@@ -66,6 +66,9 @@ class MemoryPlanner {
   std::unique_ptr<MemoryPlanner> unskipped_;
 };
 
+// What the arrays should stay under, so that the whole process has room within the limit.
+int64_t aim_within(int64_t limit, const Graph& step);
+
 // The bytes of the step's inputs after the batch, and of its constants.
 int64_t state_bytes(const Graph& step, size_t data_count);
 int64_t constant_bytes(const Graph& step);

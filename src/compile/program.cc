@@ -214,15 +214,17 @@ void Program::add_schedules(std::span<const Tensor> data, Arguments arguments, c
 
   const Graph& graph = *plain.schedule->graph;
   const int64_t held = held_bytes(planner->step(), data.size());
-  const int64_t room = *options_.memory_limit - held;
+  const int64_t room = aim_within(*options_.memory_limit, planner->step()) - held;
   const auto kept = static_cast<double>(sum_of(count_rows(graph, Binding(), arguments, backend_)));
   const auto traced = static_cast<double>(sum_of(traced_row_counts(graph)));
   const Arrangement chosen = planner->fit(room, traced > 0 ? kept / traced : 1);
-  if (chosen.arena_bytes > room) fail_to_fit(*options_.memory_limit, held, chosen, data);
+  if (held + chosen.arena_bytes > *options_.memory_limit)
+    fail_to_fit(*options_.memory_limit, held, chosen, data);
+  const int64_t allowed = std::max(room, chosen.arena_bytes);
   // The plain one is for smaller batches.
-  schedules_.push_front({plain.schedule, room});
+  schedules_.push_front({plain.schedule, allowed});
   if (chosen.schedule != plain.schedule)
-    schedules_.push_front({chosen.schedule, room, chosen.work / plain.work});
+    schedules_.push_front({chosen.schedule, allowed, chosen.work / plain.work});
 }
 
 }  // namespace onnxtrain

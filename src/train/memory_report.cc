@@ -73,7 +73,8 @@ MemoryReport report_memory(Session& session, std::span<const Tensor> data) {
   report.least = choice(least.name(), least);
   if (options.memory_limit && *options.memory_limit < held + least.arena_bytes) return report;
   const Arrangement planned =
-      options.memory_limit ? planner->fit(*options.memory_limit - held) : planner->plain();
+      options.memory_limit ? planner->fit(aim_within(*options.memory_limit, planner->step()) - held)
+                           : planner->plain();
   report.planned = options.memory_limit || !options.recompute.empty()
                        ? choice(planned.name(), planned)
                        : report.plain;
