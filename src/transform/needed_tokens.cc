@@ -131,7 +131,9 @@ void NeededTokens::learn_facts(const Node& node, size_t data_count) {
   for (const Value input : node.inputs) {
     facts.source = std::max(facts.source, source_of(input));
     facts.may_hide |= facts_[input.node().id].may_hide;
+    facts.holds_mask |= facts_[input.node().id].holds_mask;
   }
+  if (facts.source != Source::kState) facts.holds_mask = facts.may_hide && is_float(output.dtype());
   if (facts.source != Source::kState || output.rank() != 3 || output.dim(1).is(1)) return;
   const Dim count = output.dim(0) * output.dim(1);
   if (std::ranges::none_of(token_counts_, [&](Dim known) { return identical(known, count); }))
@@ -238,7 +240,8 @@ std::optional<Tokens> NeededTokens::read(Value value, TokenAxes axes, const Toke
                 axes};
 }
 
-// The part of attention's bias that the data gives, beside any that is learned.
+// The part of attention's bias that the data gives, beside any that is learned. A second mask
+// within the learned part could hide every other key, and so bring the padding back into view.
 Value NeededTokens::mask_in(Value bias) const {
   const auto is_mask = [&](Value x) {
     return source_of(x) != Source::kState && x.rank() > 0 && same(x.dim(-1), bias.dim(3));
@@ -246,7 +249,8 @@ Value NeededTokens::mask_in(Value bias) const {
   const Value x = unbroadcast(bias);
   if (is_mask(x)) return x;
   for (int side = 0; x.is(kAdd) && side < 2; ++side) {
-    if (is_mask(x.operand(side))) return x.operand(side);
+    if (is_mask(x.operand(side)) && !facts_[x.operand(1 - side).node().id].holds_mask)
+      return x.operand(side);
   }
   return {};
 }
@@ -255,7 +259,10 @@ std::string NeededTokens::why_all_of(Value value) const {
   for (const Node* reader = needs_[value.id()].reader_of_all; reader != nullptr;
        reader = needs_[reader->first_value].reader_of_all) {
     if (reader->op == &kAttention) {
-      const Value mask = mask_in(reader->inputs[kScoreBias]);
+      const Value bias = reader->inputs[kScoreBias];
+      const Value mask = mask_in(bias);
+      if (!mask && source_of(bias) == Source::kState && facts_[bias.node().id].holds_mask)
+        return text("a mask of {} is mixed into its learned bias", name_of(*reader));
       if (!mask) return text("the attention at {} has no mask", name_of(*reader));
       if (facts_[mask.node().id].may_hide) continue;
       return text("the mask of {} is above -1e9, so a large score could outweigh it",

@@ -37,7 +37,7 @@ class Encoder(nn.Module):
 
     def forward(self, ids, mask):
         x = self.embedding(ids)
-        bias = torch.where(mask[:, None, None] == 0, self.hiding, 0.0).to(x.dtype)
+        bias = self.bias(mask).to(x.dtype)
         for inner, outer in zip(self.inner, self.outer, strict=True):
             q, k, v = inner(x).view(ids.shape[0], -1, 6, 8).transpose(1, 2).split(2, 1)
             seen = (q @ k.transpose(2, 3) + bias).softmax(-1) @ v
@@ -50,12 +50,26 @@ class Encoder(nn.Module):
             x = self.mixer(x)[0]
         return self.head(self.pooled(x, mask))
 
+    def bias(self, mask):
+        return torch.where(mask[:, None, None] == 0, self.hiding, 0.0)
+
     def pooled(self, x, mask):
         if self.kind == "masked mean":
             return (x * mask[..., None]).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)
         if self.kind == "last":
             return x[torch.arange(mask.shape[0]), (mask.sum(1) - 1).clamp(min=0)]
         return x[:, 0] if self.kind == "first" else x.mean(1) if self.kind == "mean" else x
+
+
+class CausalWithLearnedBias(Encoder):
+    def __init__(self):
+        super().__init__("tokens")
+        self.learned = nn.Parameter(torch.randn(2, 9, 9))
+
+    def bias(self, mask):
+        length = mask.shape[1]
+        future = torch.full((length, length), -torch.inf).triu(1)
+        return super().bias(mask) + (self.learned[:, :length, :length] + future)
 
 
 def inputs_for(rows):
@@ -122,6 +136,15 @@ def test_a_mask_that_scores_can_outweigh_proves_nothing(tmp_path):
     path = exported(module, tmp_path)
     assert 0.7 < share_of_work(both(path), (loud, mask, labels)) < 1
     assert "is above -1e9, so a large score could outweigh it" in inspected(path)
+
+
+def test_a_second_mask_in_a_learned_bias_can_leave_only_padding_to_see(tmp_path):
+    module = CausalWithLearnedBias()
+    path = exported(module, tmp_path)
+    batch = batch_for(module, MASKS["left"])
+    batch[2][0, 5] = 3  # The last of the padding predicts the first real token.
+    assert share_of_work(both(path), batch) < 1
+    assert "is mixed into its learned bias" in inspected(path)
 
 
 @pytest.mark.parametrize(
